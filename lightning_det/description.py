@@ -1,0 +1,24 @@
+"""What using a trained network takes, beside its weights. Checkpoints and exports both carry it."""
+
+from dataclasses import dataclass
+
+from lightning_det.errors import UserError, require_range
+
+MAX_IMAGE_SIZE = 16_384
+
+
+@dataclass(frozen=True)
+class Description:
+    class_names: list[str]
+    image_size: int  # frames are scaled so that this is their long side
+    stride: int  # and padded with grey to a multiple of this
+    frame_scale: float | None = None  # set when trained on crops at this multiple of the native resolution
+    nms: str = "iou"
+    iou: float = 0.6
+
+
+def check_size(key: str, size: int, stride: int) -> None:
+    require_range(key, size, 1, MAX_IMAGE_SIZE, whole=True)
+    if size % stride:
+        nearest = max(1, round(size / stride)) * stride
+        raise UserError(f"{key}={size} is not a multiple of the model's stride, {stride}. Try {nearest}.")

@@ -1,0 +1,66 @@
+"""Attention blocks. Each takes its input's width and keeps the shape, so it fits any slot."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def channel_mlp(channels: int, hidden: int, outputs: int, bias: bool = True) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(channels, hidden, 1, bias=bias), nn.ReLU(), nn.Conv2d(hidden, outputs, 1, bias=bias))
+
+
+def spatial_mean(x: Tensor) -> Tensor:
+    return x.mean((2, 3), keepdim=True)
+
+
+class SE(nn.Module):
+    """Squeeze and excitation."""
+
+    def __init__(self, channels: int, reduction: int = 16) -> None:
+        super().__init__()
+        self.gate = channel_mlp(channels, max(8, channels // reduction), channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gate(spatial_mean(x)).sigmoid()
+
+
+class CBAM(nn.Module):
+    """Channel attention from mean and maximum, then spatial attention from the same."""
+
+    def __init__(self, channels: int, reduction: int = 16, kernel: int = 7) -> None:
+        super().__init__()
+        self.channel_gate = channel_mlp(channels, max(4, channels // reduction), channels, bias=False)
+        self.spatial_gate = nn.Conv2d(2, 1, kernel, padding=kernel // 2, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x * (self.channel_gate(spatial_mean(x)) + self.channel_gate(x.amax((2, 3), keepdim=True))).sigmoid()
+        return x * self.spatial_gate(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)).sigmoid()
+
+
+class SimAM(nn.Module):
+    """Parameter-free attention: a pixel weighs more the further it lies from its channel's mean."""
+
+    def __init__(self, channels: int, regulariser: float = 1e-4) -> None:
+        super().__init__()
+        self.regulariser = regulariser
+
+    def forward(self, x: Tensor) -> Tensor:
+        deviation = (x - spatial_mean(x)).square()
+        variance = deviation.sum((2, 3), keepdim=True) / torch.sym_max(x.shape[2] * x.shape[3] - 1, 1)
+        return x * (deviation / (4 * (variance + self.regulariser)) + 0.5).sigmoid()
+
+
+class CoordinateAttention(nn.Module):
+    """One gate for each row and one for each column, from a shared embedding of their means."""
+
+    def __init__(self, channels: int, reduction: int = 32) -> None:
+        super().__init__()
+        hidden = max(8, channels // reduction)
+        self.embed = nn.Sequential(nn.Conv2d(channels, hidden, 1, bias=False), nn.BatchNorm2d(hidden, 1e-3, 0.03))
+        self.row_gate = nn.Conv2d(hidden, channels, 1)
+        self.column_gate = nn.Conv2d(hidden, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        means = torch.cat([x.mean(3), x.mean(2)], 2).unsqueeze(3)
+        rows, columns = F.hardswish(self.embed(means)).split([x.shape[2], x.shape[3]], 2)
+        return x * self.row_gate(rows).sigmoid() * self.column_gate(columns).sigmoid().transpose(2, 3)

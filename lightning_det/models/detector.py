@@ -1,0 +1,73 @@
+"""The network: backbone, context, neck, per-level blocks, DyHead, head."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_det.errors import UserError
+from lightning_det.structures import DensePrediction, FeatureSpec
+
+Factory = Callable[..., Any]
+LEVELS = (2, 3, 4, 5)
+
+
+def check_levels(levels: Any) -> None:
+    if not isinstance(levels, Sequence) or not levels or any(level not in LEVELS for level in levels):
+        raise UserError(f"model.levels must be a list of some of {list(LEVELS)}, not {levels}.")
+    if list(levels) != sorted(set(levels)):
+        raise UserError(f"model.levels must rise with no repeats, as in {sorted(set(levels))}.")
+
+
+def _fill_slot(factory: Factory | None, spec: FeatureSpec) -> tuple[nn.Module, FeatureSpec]:
+    block = factory(spec.channels) if factory else nn.Identity()
+    return block, FeatureSpec(getattr(block, "out_channels", spec.channels), spec.stride)
+
+
+class Detector(nn.Module):
+    """Each stage is built from the specs that the stage before it publishes."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        levels: Sequence[int],
+        backbone: Factory,
+        neck: Factory,
+        head: Factory,
+        context: Factory | None = None,
+        after_context: Factory | None = None,
+        after_neck: Factory | None = None,
+        dyhead: Factory | None = None,
+    ) -> None:
+        super().__init__()
+        check_levels(levels)
+        self.num_classes, self.stride = num_classes, 2 ** levels[-1]
+        self.backbone = backbone(range(levels[0], levels[-1] + 1))
+        *finer, top = self.backbone.specs
+        self.context, top = _fill_slot(context, top)
+        self.after_context, top = _fill_slot(after_context, top)
+        self.neck = neck([*finer, top], levels)
+        blocks, specs = zip(*(_fill_slot(after_neck, spec) for spec in self.neck.specs), strict=True)
+        self.after_neck = nn.ModuleList(blocks)
+        self.dyhead = dyhead(specs) if dyhead else nn.Identity()
+        self.specs: list[FeatureSpec] = list(getattr(self.dyhead, "specs", specs))
+        self.head = head(self.specs, num_classes)
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The head's inputs, for RGB images in uint8 or from 0 to 1."""
+        *finer, top = self.backbone(images / 255 if images.dtype == torch.uint8 else images)
+        features = self.neck([*finer, self.after_context(self.context(top))])
+        return self.dyhead([block(x) for block, x in zip(self.after_neck, features, strict=True)])
+
+    def forward(self, images: Tensor) -> DensePrediction:
+        return self.head(self.features(images))
+
+    def fused(self) -> "Detector":
+        """A frozen copy for inference, with BatchNorm and parallel branches folded into convolutions."""
+        clone = copy.deepcopy(self).eval()
+        for module in list(clone.modules()):
+            if callable(fuse := getattr(module, "fuse", None)):
+                fuse()
+        return clone.requires_grad_(False)
