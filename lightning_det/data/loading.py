@@ -1,0 +1,113 @@
+"""From the `data` settings to a Dataset."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_det.data.archives import extracted
+from lightning_det.data.demo import demo_root
+from lightning_det.data.download import download_visdrone
+from lightning_det.data.formats import coco, visdrone, voc, yolo
+from lightning_det.data.holdout import hold_out
+from lightning_det.data.images import check_decodes
+from lightning_det.data.records import Dataset, Split
+from lightning_det.errors import UserError, require_choice, require_range
+from lightning_det.ops.hardware import usable_cores
+
+log = logging.getLogger(__name__)
+READERS: dict[str, Any] = {"visdrone": visdrone, "yolo": yolo, "voc": voc, "coco": coco}
+SPLITS = ("train", "val", "test")
+
+
+def _root(format: str, root: str) -> Path:
+    path = Path(root).expanduser().absolute()
+    if not path.exists():
+        raise UserError(f"data.root: {path} does not exist.")
+    if path.is_file() and path.suffix.lower() == ".zip":
+        path = extracted(path)
+        while (
+            len(inside := [item for item in path.glob("[!.]*") if item.name != "__MACOSX"]) == 1 and inside[0].is_dir()
+        ):
+            path = inside[0]
+    if not READERS[format].recognises(path):
+        if other := next((name for name, reader in READERS.items() if reader.recognises(path)), None):
+            raise UserError(f"{root} is in the {other} format, not {format}. Add data={other}.")
+        raise UserError(f"{root} holds no {format} dataset, nor one in the other formats ({', '.join(READERS)}).")
+    return path
+
+
+def _read(settings: Mapping[str, Any], splits: Collection[str], required: Collection[str]) -> Dataset:
+    format, root = settings["format"], settings.get("root")
+    require_choice("data.format", format, [*READERS, "demo"])
+    if format == "demo":
+        if root is not None:
+            raise UserError("The demo data is generated and takes no data.root. Add data=visdrone, yolo, coco or voc.")
+        return yolo.read(demo_root(), splits)
+    if root is not None:
+        return READERS[format].read(_root(format, str(root)), splits)
+    if format != "visdrone":
+        raise UserError(f"data={format} needs data.root=DIR.")
+    return visdrone.read(download_visdrone(settings["url"], required or splits), splits)
+
+
+def load_dataset(settings: Mapping[str, Any], required: Collection[str], optional: Collection[str] = ()) -> Dataset:
+    """Only the named splits are read. Without a validation split, or with `holdout`, one is cut from train."""
+    wanted = [split for split in SPLITS if split in (*required, *optional)]
+    holdout = bool(settings.get("holdout")) and bool({"train", "val"} & set(wanted))
+    sources = list(dict.fromkeys("train" if holdout and split == "val" else split for split in wanted))
+    dataset = _read(settings, sources, [split for split in sources if split in required or holdout])
+    dataset.splits = {name: split for name, split in dataset.splits.items() if len(split)}
+    if "val" not in dataset.splits and (holdout or {"train", "val"} & set(required)):
+        if not {"train", "val"} <= set(wanted) and not holdout:
+            # Whether there is a validation split decides what train is, so read both.
+            both = _read(settings, ["train", "val"], required)
+            both.splits = {name: split for name, split in both.splits.items() if len(split)} | dataset.splits
+            dataset = both
+        if "train" in dataset.splits and "val" not in dataset.splits:
+            require_range("data.val_fraction", fraction := settings.get("val_fraction", 0.2), 0, 1)
+            cut = hold_out(dataset.splits["train"], fraction, settings.get("split_seed", 0))
+            dataset.splits["train"], dataset.splits["val"] = cut
+            log.info("Validating on %d images held out of train.", len(cut[1]))
+    if missing := [split for split in required if split not in dataset.splits]:
+        raise UserError(f"{settings.get('root')} has no images for the {missing[0]} split.")
+    dataset.splits = {name: _limited(dataset.splits[name], name, settings) for name in wanted if name in dataset.splits}
+    for name, split in dataset.splits.items():
+        counts = Counter(finding.kind for finding in split.findings if finding.kind != "unscored_category")
+        notes = "".join(f", {count} {kind.replace('_', ' ')}" for kind, count in counts.items())
+        log.info("%s: %d images, %d boxes%s", name, len(split), (~split.ignored).sum(), notes)
+    return dataset
+
+
+def _limited(split: Split, name: str, settings: Mapping[str, Any]) -> Split:
+    if (limit := settings.get(f"{name}_images")) is None:
+        return split
+    require_range(f"data.{name}_images", limit, 1, whole=True)
+    return split if limit >= len(split) else split.subset(np.arange(limit) * len(split) // limit)
+
+
+def require_labels(dataset: Dataset, name: str) -> Split:
+    split = dataset.splits[name]
+    if split.ignored.all():
+        raise UserError(
+            f"The {name} split has no labelled objects. Images without labels can only be used with `predict`."
+        )
+    return split
+
+
+def undecodable(split: Split) -> list[str]:
+    """One message for each image that is truncated or damaged."""
+
+    def problem(index: int) -> str | None:
+        try:
+            check_decodes(split[index].path)
+        except UserError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(filter(None, pool.map(problem, range(len(split)))))

@@ -1,0 +1,36 @@
+"""All protocols from one set of detections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_det.data.records import Dataset, Split
+from lightning_det.metrics.coco import score_coco
+from lightning_det.metrics.matching import Comparison
+from lightning_det.metrics.visdrone import score_visdrone
+from lightning_det.metrics.yolov5 import score_yolov5
+from lightning_det.structures import Detections
+
+DETECTIONS_SCORED = 500
+
+
+@dataclass
+class Evaluation:
+    figures: dict[str, Any]  # the content of metrics.json
+    precision_curves: np.ndarray  # [classes, 101 recalls] at IoU 0.5
+    comparison: Comparison
+    detections: Sequence[Detections]
+    class_names: Sequence[str]
+
+
+def evaluate(
+    dataset: Dataset, split: Split, detections: Sequence[Detections], cap: int = DETECTIONS_SCORED
+) -> Evaluation:
+    comparison = Comparison(split, detections, len(dataset.class_names))
+    coco, curves = score_coco(comparison, dataset.class_names, cap)
+    figures = {"images": len(split), "coco": coco, "yolov5": score_yolov5(comparison)}
+    if dataset.format == "visdrone":
+        figures["visdrone"] = score_visdrone(comparison)
+    return Evaluation(figures, curves, comparison, detections, dataset.class_names)
