@@ -1,0 +1,4 @@
+defaults: [base, _self_]
+
+format: demo
+image_size: 128

@@ -1,0 +1,3 @@
+defaults: [base, _self_]
+
+format: voc

@@ -1,0 +1,5 @@
+# @package _global_
+# YOLOv5l.
+
+model:
+  scale: l

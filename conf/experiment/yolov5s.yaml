@@ -1,0 +1,5 @@
+# @package _global_
+# YOLOv5s.
+
+model:
+  scale: s

@@ -1,0 +1,4 @@
+_target_: lightning_det.models.Darknet53
+_partial_: true
+width: ${model.width}
+depth: ${model.depth}

@@ -1,0 +1,3 @@
+_target_: lightning_det.models.ELANNet
+_partial_: true
+width: ${model.width}

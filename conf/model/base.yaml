@@ -1,0 +1,19 @@
+defaults:
+  - _self_
+  - backbone: yolov5
+  - /block@context: sppf
+  - /block@after_context: none
+  - neck: pan
+  - /block@after_neck: none
+  - head: anchor
+
+scale: s  # n, s, m, l or x
+width: ${scale_width:${model.scale}}
+depth: ${scale_depth:${model.scale}}
+levels: [3, 4, 5]  # any of 2 to 5; level n has stride 2 ** n
+dyhead:
+  _target_: lightning_det.models.DyHead
+  _partial_: true
+  blocks: 0
+  channels: 256  # times the width
+  width: ${model.width}

@@ -1,0 +1,3 @@
+_target_: lightning_det.models.DistributionHead
+_partial_: true
+bins: 16

@@ -1,0 +1,4 @@
+defaults: [pan, _self_]
+
+block: {_target_: lightning_det.models.C2f}
+reduce: false

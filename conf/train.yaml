@@ -1,0 +1,36 @@
+defaults:
+  - _self_
+  - data: visdrone
+  - model: base
+  - loss: anchor
+  - anchors: visdrone
+  - recipe: paper
+  - logger: csv
+
+name: null  # by default the experiment's
+output_dir: null  # by default a new folder under runs/
+seed: 0
+resume: null  # a last.ckpt to go on from, with its own settings
+weights: null  # a checkpoint or a YOLOv5 .pt whose matching tensors start the run
+trust: []  # your own modules that a resumed checkpoint may import
+precision: auto  # auto, fp32, bf16 or fp16
+compile: false  # torch.compile the network
+plots: true
+score_test: false  # score the test split too, if it has labels
+dry_run: false  # list the jobs or print the settings, and train nothing
+sweep: null
+
+postprocess:  # for validation, and stored in the checkpoint
+  nms: iou  # iou or diou
+  iou: 0.6
+  max_detections: 500
+
+trainer:  # any argument of Lightning's Trainer
+  max_epochs: null
+  max_time: null  # DD:HH:MM:SS; the schedule fits the first limit that it will meet
+  accelerator: auto
+  devices: 1
+  precision: auto
+  gradient_clip_val: 10.0
+  num_sanity_val_steps: 0
+  enable_model_summary: false

@@ -1,0 +1,31 @@
+"""`lightning-det info`."""
+
+from collections.abc import Sequence
+
+from lightning_det.cli.config import output_folder, settings
+from lightning_det.files import write_json
+
+
+def run(words: Sequence[str]) -> None:
+    config = settings("train", words)
+    from lightning_det.building import build, build_detector
+    from lightning_det.checkpoint import without_downloads
+    from lightning_det.data.formats import visdrone
+    from lightning_det.data.loading import load_dataset
+    from lightning_det.models.cost import measure_cost
+    from lightning_det.planning import describe, with_anchors
+
+    is_visdrone = config["data"]["format"] == "visdrone"
+    names = visdrone.CLASS_NAMES if is_visdrone else load_dataset(config["data"], ["train"]).class_names
+    size = describe(config, names).image_size
+    detector = build_detector(without_downloads(with_anchors(config, None)), len(names))
+    build(config["loss"])(detector)
+    cost = measure_cost(detector, size)
+    folder = output_folder(config, "info")
+    write_json(folder / "model.json", cost)
+    print(f"{cost['parameters']:,} parameters for {len(names)} classes")
+    print(
+        f"{cost['gflops']:.2f} GFLOPs at {size} x {size}; {cost['gflops_without_deformable']:.2f} without deformable convolutions"
+    )
+    print("Head inputs: " + ", ".join(f"P{spec.level} with {spec.channels} channels" for spec in detector.specs))
+    print(f"Written to {folder / 'model.json'}")

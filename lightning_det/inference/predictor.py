@@ -1,0 +1,158 @@
+"""The one path from images to detections, for validation, eval, predict and Python."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lightning_det.building import check_arguments
+from lightning_det.data.images import as_rgb
+from lightning_det.description import Description, check_size
+from lightning_det.errors import UserError, require_choice
+from lightning_det.inference.merging import VOTING_CONFIDENCE, decode_view, merge_views
+from lightning_det.inference.runtimes import Runtime, open_runtime
+from lightning_det.inference.settings import Settings, Tiling
+from lightning_det.inference.views import Prepared, prepare
+from lightning_det.ops.hardware import usable_cores
+from lightning_det.ops.letterbox import padded_batch
+from lightning_det.structures import Detections
+
+Item = TypeVar("Item")
+# Input pixels a batch: a CPU is fastest while activations stay in its cache, an accelerator when it is full.
+CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**20, 2**23
+READ_AHEAD_PIXELS = 2**25
+
+
+def settings_for(
+    description: Description,
+    tiling: bool | Mapping[str, Any] | None = None,
+    classes: Sequence[int | str] | None = None,
+    **options: Any,
+) -> Settings:
+    """The checkpoint's own settings, changed by those options that are not None."""
+    check_arguments("Predictor", Settings, options)
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = replace(
+        Settings(description.image_size, description.stride, iou=description.iou, nms=description.nms), **given
+    )
+    check_size("data.image_size", settings.image_size, settings.stride)
+    if isinstance(tiling, Mapping) or tiling or (tiling is None and description.frame_scale):
+        trained: dict[str, Any] = {"scales": (description.frame_scale,)} if description.frame_scale else {}
+        chosen = (
+            {name: value for name, value in tiling.items() if value is not None} if isinstance(tiling, Mapping) else {}
+        )
+        check_arguments("tiling", Tiling, chosen)
+        settings = replace(settings, tiling=Tiling(**trained | chosen))
+    if classes is not None:
+        settings = replace(
+            settings, classes=[label_of(item, description.class_names) for item in np.ravel(np.array(classes, object))]
+        )
+    return settings
+
+
+def label_of(name_or_label: int | str, class_names: Sequence[str]) -> int:
+    if (
+        isinstance(name_or_label, int)
+        and str(name_or_label) not in class_names
+        and 0 <= name_or_label < len(class_names)
+    ):
+        return name_or_label
+    require_choice("A class", name_or_label, class_names)
+    return list(class_names).index(str(name_or_label))
+
+
+class Predictor:
+    """`Predictor.load(path)(image)` gives Detections for a path, a PIL image or an RGB array, and a list for a list."""
+
+    def __init__(self, runtime: Runtime, class_names: Sequence[str], settings: Settings) -> None:
+        self.runtime, self.class_names, self.settings = runtime, list(class_names), settings
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        device: str = "auto",
+        precision: str = "auto",
+        trust: Collection[str] = (),
+        **options: Any,
+    ) -> Predictor:
+        """Options: confidence, iou, nms, classes, image_size, batch_size, max_detections, flip, scales and tiling."""
+        runtime, description = open_runtime(Path(path).expanduser(), device, precision, trust)
+        return cls(runtime, description.class_names, settings_for(description, **options))
+
+    def __call__(self, images: Any) -> Any:
+        if not isinstance(images, list | tuple):
+            return self.detect([prepare(as_rgb(images), self.settings)])[0]
+        return [found for _, _, found in self.stream(images, as_rgb)]
+
+    def _batch_size(self, pixels: int) -> int:
+        budget = CPU_BATCH_PIXELS if self.runtime.device == "cpu" else ACCELERATOR_BATCH_PIXELS
+        return self.settings.batch_size or min(64, max(1, budget // pixels))
+
+    def detect(self, frames: Sequence[Prepared]) -> list[Detections]:
+        """Views of one padded size share batches, so an image's result never depends on its neighbours."""
+        settings, by_extent = self.settings, defaultdict(list)
+        for index, frame in enumerate(frames):
+            for view in frame.views:
+                by_extent[view.padded_extent(settings.stride)].append((index, view))
+        found = {}
+        rows_needed = settings.max_candidates if settings.classes is None else 2**31
+        for (width, height), queue in by_extent.items():
+            step = self._batch_size(width * height)
+            for members in (queue[start : start + step] for start in range(0, len(queue), step)):
+                batch = padded_batch([frames[index].pixels(view) for index, view in members], settings.stride)
+                for (index, view), boxes, scores in zip(members, *self.runtime(batch, rows_needed), strict=True):
+                    alone = len(frames[index].views) == 1
+                    confidence = settings.confidence if alone else min(settings.confidence, VOTING_CONFIDENCE)
+                    found[index, view] = decode_view(boxes, scores, view, settings, confidence)
+        merged = [
+            merge_views(frame.views, [found[index, view] for view in frame.views], frame.width, frame.height, settings)
+            for index, frame in enumerate(frames)
+        ]
+        return [replace(detections, class_names=self.class_names) for detections in merged]
+
+    def stream(
+        self,
+        items: Iterable[Item],
+        read: Callable[[Item], np.ndarray],
+        on_error: Callable[[UserError], None] | None = None,
+    ) -> Iterator[tuple[Item, np.ndarray, Detections]]:
+        """Each item with its image and detections, in order. Reading runs a bounded way ahead of the network."""
+
+        def load(item: Item) -> tuple[Item, np.ndarray, Prepared]:
+            image = read(item)
+            return item, image, prepare(image, self.settings)
+
+        batch_size = self._batch_size(self.settings.image_size**2 * 9 // 16)
+        queue: deque[Future[tuple[Item, np.ndarray, Prepared]]] = deque()
+        remaining, largest = iter(items), READ_AHEAD_PIXELS
+        with ThreadPoolExecutor(min(8, usable_cores())) as pool:
+
+            def read_ahead() -> None:
+                for item in itertools.islice(
+                    remaining, max(0, min(batch_size, max(1, READ_AHEAD_PIXELS // largest)) - len(queue))
+                ):
+                    queue.append(pool.submit(load, item))
+
+            read_ahead()
+            while queue:
+                loaded = []
+                while queue:
+                    try:
+                        loaded.append(queue.popleft().result())
+                    except UserError as error:
+                        if on_error is None:
+                            raise
+                        on_error(error)
+                largest = max((frame.width * frame.height for _, _, frame in loaded), default=largest)
+                read_ahead()
+                for (item, image, _), found in zip(loaded, self.detect([frame for _, _, frame in loaded]), strict=True):
+                    yield item, image, found

@@ -1,0 +1,55 @@
+"""How a network is run. conf/inference.yaml and conf/tiling/ explain each setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lightning_det.errors import UserError, require_choice, require_range
+from lightning_det.ops.nms import NMS_KINDS
+
+PREDICT_CONFIDENCE = 0.25
+SCORING_CONFIDENCE = 0.001
+
+
+def _require_scales(key: str, scales: Sequence[float]) -> None:
+    if not isinstance(scales, Sequence) or isinstance(scales, str) or not scales:
+        raise UserError(f"{key} must be a list of factors, as in [1.0,0.7].")
+    for scale in scales:
+        require_range(key, scale, 0.01, 8)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    size: int = 1024
+    overlap: int = 64
+    scales: Sequence[float] = (1.0, 0.65)
+    whole_frame: bool = True
+
+    def __post_init__(self) -> None:
+        require_range("tiling.size", self.size, 32, whole=True)
+        require_range("tiling.overlap", self.overlap, 0, self.size // 2, whole=True)
+        _require_scales("tiling.scales", self.scales)
+
+
+@dataclass(frozen=True)
+class Settings:
+    image_size: int
+    stride: int
+    confidence: float = PREDICT_CONFIDENCE
+    iou: float = 0.6
+    nms: str = "iou"
+    classes: Sequence[int] | None = None
+    max_candidates: int = 10_000
+    max_detections: int | None = None
+    flip: bool = False
+    scales: Sequence[float] = field(default=(1.0,))
+    tiling: Tiling | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_range("confidence", self.confidence, 0, 1)
+        require_range("iou", self.iou, 0, 1)
+        require_choice("nms", self.nms, NMS_KINDS)
+        _require_scales("tta.scales", self.scales)
+        for name in ("max_candidates", "max_detections", "batch_size"):
+            if getattr(self, name) is not None:
+                require_range(name, getattr(self, name), 1, whole=True)

@@ -1,0 +1,151 @@
+"""What an evaluation leaves behind: metrics.json, a table and plots."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lightning_det.data.images import read_image, write_image
+from lightning_det.files import write_json
+from lightning_det.inference.settings import PREDICT_CONFIDENCE
+from lightning_det.metrics.curves import mean_or_none
+from lightning_det.metrics.errors import SIZES, ErrorAnalysis, analyse_errors
+from lightning_det.metrics.scoring import Evaluation
+from lightning_det.reports.charts import chart, short
+from lightning_det.reports.drawing import as_detections, panel, sheet
+
+COLUMNS = {
+    "precision": "P",
+    "recall": "R",
+    "ap50": "AP50",
+    "ap": "AP",
+    "ap_small": "small",
+    "ap_medium": "medium",
+    "ap_large": "large",
+}
+MOST_CLASSES_PLOTTED = 20
+IMAGES_SHOWN = 4
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.1f}"
+
+
+def print_figures(figures: dict[str, Any]) -> None:
+    coco = figures["coco"]
+    table = Table("class", title=f"{figures['split']}, {figures['images']} images, coco protocol (%)", box=None)
+    for heading in ("objects", *COLUMNS.values()):
+        table.add_column(heading, justify="right")
+    total = {**coco, "objects": sum(row["objects"] for row in coco["per_class"].values())}
+    for name, row in [("all", total), *coco["per_class"].items()]:
+        table.add_row(Text(name), str(row["objects"]), *(percent(row[key]) for key in COLUMNS))
+    Console().print(table)
+    for protocol in ("visdrone", "yolov5"):
+        if protocol in figures:
+            print(
+                f"{protocol} protocol: "
+                + ", ".join(f"{key} {percent(value)}" for key, value in figures[protocol].items())
+            )
+
+
+def _commonest_classes(evaluation: Evaluation) -> np.ndarray:
+    return np.sort(np.argsort(-evaluation.comparison.object_counts(), kind="stable")[:MOST_CLASSES_PLOTTED])
+
+
+def _plot_precision_recall(evaluation: Evaluation, path: Path) -> None:
+    curves, recalls = evaluation.precision_curves, np.linspace(0, 1, 101)
+    with chart(path, (8, 5)) as axes:
+        labels = [label for label in _commonest_classes(evaluation) if not np.isnan(curves[label, 0])]
+        lines = [
+            axes.plot(recalls, curves[label], "-" if row < 10 else "--", linewidth=1)[0]
+            for row, label in enumerate(labels)
+        ]
+        lines += axes.plot(recalls, [mean_or_none(column) for column in curves.T], color="black", linewidth=2.5)
+        names = [f"{short(evaluation.class_names[label])} {percent(curves[label].mean())}" for label in labels]
+        axes.legend(
+            lines,
+            [*names, f"all {percent(mean_or_none(curves))}"],
+            title="AP50",
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+        axes.set(
+            xlabel="Recall",
+            ylabel="Precision",
+            xlim=(0, 1),
+            ylim=(0, 1.02),
+            title="Precision and recall at IoU 0.5 (coco)",
+        )
+
+
+def _plot_confusion(evaluation: Evaluation, errors: ErrorAnalysis, confidence: float, path: Path) -> None:
+    labels = _commonest_classes(evaluation)
+    names = [*(short(evaluation.class_names[label]) for label in labels), "background"]
+    counts = errors.confusion[np.ix_([*labels, -1], [*labels, -1])]
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    with chart(path, (7.5, 7)) as axes:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        for row, column in zip(*np.nonzero(counts), strict=True):
+            ink = "white" if shares[row, column] > 0.55 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, fontsize=7)
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+        axes.set_yticks(range(len(names)), names)
+        axes.set(
+            xlabel="Predicted", ylabel="True", title=f"Counts at confidence {confidence:.3g} and IoU 0.5, shaded by row"
+        )
+        axes.grid(False)
+
+
+def _plot_errors(errors: ErrorAnalysis, confidence: float, path: Path) -> None:
+    with chart(path, (8, 4)) as axes:
+        for index, size in enumerate(SIZES):
+            counts = [row[size] for row in errors.by_size.values()]
+            axes.bar_label(axes.bar(np.arange(len(counts)) + (index - 1) * 0.28, counts, 0.28, label=size), fontsize=7)
+        axes.set_xticks(range(len(errors.by_size)), [kind.replace("_", " ") for kind in errors.by_size])
+        axes.set(ylabel="Count", title=f"Outcomes by object size, at confidence {confidence:.3g}")
+        axes.legend()
+
+
+def shown_images(evaluation: Evaluation) -> np.ndarray:
+    return np.unique(np.linspace(0, len(evaluation.detections) - 1, IMAGES_SHOWN).astype(int))
+
+
+def display_confidence(evaluation: Evaluation) -> float:
+    """The confidence of best F1. Barely trained models have theirs near zero, where pictures show nothing but boxes."""
+    scores = evaluation.comparison.scores
+    crowded = 2 * evaluation.comparison.object_counts().sum()
+    best = evaluation.figures["coco"]["confidence"] if len(scores) else PREDICT_CONFIDENCE
+    return float(max(best, scores[crowded])) if len(scores) > crowded else best
+
+
+def _truth_beside_predictions(evaluation: Evaluation, indices: np.ndarray, confidence: float, path: Path) -> None:
+    panels = []
+    for index in indices:
+        record, found = evaluation.comparison.split[index], evaluation.detections[index]
+        image, size = read_image(record.path), min(960, 4 * max(record.width, record.height))
+        panels.append(
+            panel(image, as_detections(*record.objects(), evaluation.class_names), f"Truth: {record.name}", size, False)
+        )
+        panels.append(
+            panel(image, found[found.scores >= confidence], f"Predicted, confidence {confidence:.3g} or more", size)
+        )
+    write_image(path, sheet(panels, 2))
+
+
+def write_evaluation(evaluation: Evaluation, split: str, folder: Path, plots: bool = True) -> dict[str, Any]:
+    confidence = display_confidence(evaluation)
+    errors = analyse_errors(evaluation.comparison, confidence)
+    figures = {"split": split, **evaluation.figures, "errors": {"confidence": confidence, **errors.by_size}}
+    write_json(folder / "metrics.json", figures)
+    print_figures(figures)
+    if plots:
+        _plot_precision_recall(evaluation, folder / "plots/precision_recall.png")
+        _plot_confusion(evaluation, errors, confidence, folder / "plots/confusion_matrix.png")
+        _plot_errors(errors, confidence, folder / "plots/errors.png")
+        _truth_beside_predictions(evaluation, shown_images(evaluation), confidence, folder / "plots/predictions.jpg")
+        worst = np.argsort(-errors.per_image, kind="stable")[:IMAGES_SHOWN]
+        _truth_beside_predictions(evaluation, worst, confidence, folder / "plots/worst_images.jpg")
+    return figures

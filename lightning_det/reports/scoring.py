@@ -1,0 +1,50 @@
+"""Scoring a predictor on a split, and a finished run on its splits."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from lightning_det import runs
+from lightning_det.building import modules_in
+from lightning_det.data.images import read_image
+from lightning_det.data.loading import load_dataset, require_labels
+from lightning_det.data.records import Dataset
+from lightning_det.inference.predictor import Predictor
+from lightning_det.inference.settings import SCORING_CONFIDENCE
+from lightning_det.metrics.scoring import DETECTIONS_SCORED, Evaluation, evaluate
+from lightning_det.reports.evaluation import write_evaluation
+
+log = logging.getLogger(__name__)
+
+
+def score_predictor(predictor: Predictor, dataset: Dataset, name: str) -> Evaluation:
+    dataset.adopt_classes(predictor.class_names)
+    split = require_labels(dataset, name)
+    stream = predictor.stream(split, lambda image: read_image(image.path))
+    detections = [found for _, _, found in tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None)]
+    return evaluate(dataset, split, detections, predictor.settings.max_detections or DETECTIONS_SCORED)
+
+
+def score_run(
+    config: Mapping[str, Any], folder: Path, dataset: Dataset, known: Evaluation | None, device: str = "auto"
+) -> Evaluation:
+    """The best checkpoint on val, unless that is `known` from training, and on test if asked and labelled."""
+
+    def best() -> Predictor:
+        limit, trust = config["postprocess"]["max_detections"], modules_in(config["model"])
+        return Predictor.load(
+            folder / runs.BEST, device, config["precision"], trust, confidence=SCORING_CONFIDENCE, max_detections=limit
+        )
+
+    evaluation = known or score_predictor(best(), dataset, "val")
+    write_evaluation(evaluation, "val", folder, config["plots"])
+    if config["score_test"]:
+        test = load_dataset(config["data"], [], ["test"])
+        if "test" in test.splits and not test.splits["test"].ignored.all():
+            write_evaluation(score_predictor(best(), test, "test"), "test", folder / "test", config["plots"])
+        else:
+            log.info("There is no labelled test split, so only val is scored.")
+    return evaluation
