@@ -10,6 +10,14 @@ class UserError(Exception):
     """Bad input or configuration. The command line prints the message with no traceback."""
 
 
+class Interrupted(UserError):
+    """A signal stopped the work, which can be resumed."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing."""
     near = difflib.get_close_matches(word, list(known), n=1)

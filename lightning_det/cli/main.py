@@ -26,11 +26,16 @@ NEEDLESS_WARNINGS = (
 )
 
 
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr if record.levelno >= logging.WARNING else sys.stdout, flush=True)
+
+
 def _set_up_process() -> None:
     keep_freed_memory()
     first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
     own = logging.getLogger("lightning_det")
-    own.handlers, own.propagate = [logging.StreamHandler(sys.stdout)], False
+    own.handlers, own.propagate = [_Printer()], False
     own.setLevel(logging.INFO if first_rank else logging.ERROR)
     for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.distributed"):
         logging.getLogger(name).setLevel(logging.WARNING)

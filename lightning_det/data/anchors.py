@@ -11,7 +11,7 @@ from lightning_det.errors import UserError, require_choice, require_range
 log = logging.getLogger(__name__)
 MAX_RATIO = 4.0
 GOOD_RECALL = 0.98
-SAMPLE = 20_000
+SAMPLE, RESTARTS = 20_000, 5
 
 
 def _best_fit(log_sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
@@ -34,10 +34,11 @@ def _kmeans(points: np.ndarray, count: int, spread_start: bool, rng: np.random.G
     while len(centres) < count:
         odds = distances(centres).min(0).astype(np.float64) + 1e-12
         centres = np.vstack([centres, points[rng.choice(len(points), p=odds / odds.sum())]])
-    for _ in range(50):
+    for _ in range(30):
         nearest = distances(centres).argmin(0)
-        for cluster in np.unique(nearest):
-            centres[cluster] = points[nearest == cluster].mean(0)
+        members = np.bincount(nearest, minlength=count)[:, None]
+        sums = np.stack([np.bincount(nearest, side, count) for side in points.T], 1)
+        centres = np.where(members, sums / members.clip(min=1), centres).astype(points.dtype)
     return centres
 
 
@@ -54,7 +55,10 @@ def fit_anchors(sizes: np.ndarray, count: int, method: str = "kmeans++", generat
         fit = _best_fit(points, candidate)
         return float((fit * (fit > 1 / MAX_RATIO)).mean())
 
-    anchors = np.exp(_kmeans(points, count, method == "kmeans++", rng)).astype(np.float64)
+    anchors = max(
+        (np.exp(_kmeans(points, count, method == "kmeans++", rng), dtype=np.float64) for _ in range(RESTARTS)),
+        key=fitness,
+    )
     best = fitness(anchors)
     for _ in range(generations):
         mutant = anchors * np.exp(rng.normal(0, 0.1 * rng.random(), anchors.shape) * (rng.random(anchors.shape) < 0.3))

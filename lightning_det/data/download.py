@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from lightning_det.data.archives import download_zip
+from lightning_det.data.images import IMAGE_SUFFIXES
 from lightning_det.errors import UserError
 from lightning_det.files import cache_folder
 
@@ -16,9 +17,9 @@ ARCHIVES = {
 
 
 def _check_counts(expected: int, names: list[str]) -> None:
-    for folder, suffix in (("images", ".jpg"), ("annotations", ".txt")):
-        paths = (Path(name) for name in names if not name.startswith("__MACOSX"))
-        found = sum(path.parent.name == folder and path.suffix == suffix for path in paths)
+    paths = [Path(name) for name in names if not name.startswith("__MACOSX")]
+    for folder, suffixes in (("images", IMAGE_SUFFIXES), ("annotations", {".txt"})):
+        found = sum(path.parent.name == folder and path.suffix in suffixes for path in paths)
         if found != expected:
             raise UserError(f"it holds {found} {folder} instead of {expected}")
 

@@ -14,7 +14,7 @@ from lightning_det.structures import Detections
 SEAM_MARGIN = 2.0
 SAME_OBJECT_IOU = 0.5
 # A sweep's vote counts fully for objects that it sees at this size or more, and falls off below it.
-CLEAR_SIZE = 24.0
+CLEAR_SIZE = 12.0
 # Weak sightings add to a fused score, so views report down to this even when the user's threshold is higher.
 VOTING_CONFIDENCE = 0.02
 

@@ -27,8 +27,9 @@ from lightning_det.structures import Detections
 
 Item = TypeVar("Item")
 # Input pixels a batch: a CPU is fastest while activations stay in its cache, an accelerator when it is full.
-CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**20, 2**23
-READ_AHEAD_PIXELS = 2**25
+CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**19, 2**22
+BYTES_IN_FLIGHT = 2**29
+MOST_WORKERS = 8
 
 
 def settings_for(
@@ -91,7 +92,7 @@ class Predictor:
     def __call__(self, images: Any) -> Any:
         if not isinstance(images, list | tuple):
             return self.detect([prepare(as_rgb(images), self.settings)])[0]
-        return [found for _, _, found in self.stream(images, as_rgb)]
+        return list(self.stream(images, as_rgb))
 
     def _batch_size(self, pixels: int) -> int:
         budget = CPU_BATCH_PIXELS if self.runtime.device == "cpu" else ACCELERATOR_BATCH_PIXELS
@@ -123,36 +124,53 @@ class Predictor:
         self,
         items: Iterable[Item],
         read: Callable[[Item], np.ndarray],
+        finish: Callable[[Item, np.ndarray, Detections], Any] = lambda item, image, found: found,
         on_error: Callable[[UserError], None] | None = None,
-    ) -> Iterator[tuple[Item, np.ndarray, Detections]]:
-        """Each item with its image and detections, in order. Reading runs a bounded way ahead of the network."""
+    ) -> Iterator[Any]:
+        """What `finish` makes of each item, in order, with a bounded number in flight.
 
-        def load(item: Item) -> tuple[Item, np.ndarray, Prepared]:
-            image = read(item)
-            return item, image, prepare(image, self.settings)
+        Several threads each take a batch from decoding to `finish`. On an accelerator that overlaps decoding with
+        the network; on a CPU it also beats sharing every small convolution between the cores.
+        """
 
-        batch_size = self._batch_size(self.settings.image_size**2 * 9 // 16)
-        queue: deque[Future[tuple[Item, np.ndarray, Prepared]]] = deque()
-        remaining, largest = iter(items), READ_AHEAD_PIXELS
-        with ThreadPoolExecutor(min(8, usable_cores())) as pool:
+        def attempt(item: Item) -> np.ndarray | UserError:
+            try:
+                return read(item)
+            except UserError as error:
+                return error
 
-            def read_ahead() -> None:
-                for item in itertools.islice(
-                    remaining, max(0, min(batch_size, max(1, READ_AHEAD_PIXELS // largest)) - len(queue))
-                ):
-                    queue.append(pool.submit(load, item))
+        def work(predictor: Predictor, loaded: Iterable[tuple[Item, np.ndarray | UserError]]) -> list[Any]:
+            pairs = list(loaded)
+            found = iter(predictor.detect([prepare(x, self.settings) for _, x in pairs if isinstance(x, np.ndarray)]))
+            return [finish(item, x, next(found)) if isinstance(x, np.ndarray) else x for item, x in pairs]
 
-            read_ahead()
-            while queue:
-                loaded = []
+        def outcomes() -> Iterator[Any]:
+            remaining = iter(items)
+            # The first image shows how many of its size may be in memory at once.
+            for item in remaining:
+                image = attempt(item)
+                yield from work(self, [(item, image)])
+                if isinstance(image, np.ndarray):
+                    break
+            else:
+                return
+            room = max(1, BYTES_IN_FLIGHT // image.nbytes)
+            del image
+            workers = min(MOST_WORKERS, usable_cores(), room)
+            size = min(self._batch_size(self.settings.image_size**2), max(1, room // workers))
+            with self.runtime.shared_by(workers) as runtime, ThreadPoolExecutor(workers) as pool:
+                predictor, queue = Predictor(runtime, self.class_names, self.settings), deque[Future[list[Any]]]()
+                while batch := list(itertools.islice(remaining, size)):
+                    queue.append(pool.submit(work, predictor, zip(batch, map(attempt, batch), strict=True)))
+                    if len(queue) > min(2 * workers, room // size):
+                        yield from queue.popleft().result()
                 while queue:
-                    try:
-                        loaded.append(queue.popleft().result())
-                    except UserError as error:
-                        if on_error is None:
-                            raise
-                        on_error(error)
-                largest = max((frame.width * frame.height for _, _, frame in loaded), default=largest)
-                read_ahead()
-                for (item, image, _), found in zip(loaded, self.detect([frame for _, _, frame in loaded]), strict=True):
-                    yield item, image, found
+                    yield from queue.popleft().result()
+
+        for outcome in outcomes():
+            if not isinstance(outcome, UserError):
+                yield outcome
+            elif on_error:
+                on_error(outcome)
+            else:
+                raise outcome

@@ -1,10 +1,14 @@
 """Opening a checkpoint or an export as something that maps a uint8 batch to boxes and scores."""
 
+import copy
 import json
 import os
 import sys
+import threading
 import zipfile
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +26,9 @@ class Runtime(Protocol):
 
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
         """[B, H, W, 3] to [B, N, 4] and [B, N, classes]. Rows beyond the best `rows_needed` may be left out."""
+
+    def shared_by(self, workers: int) -> AbstractContextManager["Runtime"]:
+        """A runtime for this many new threads to call at once."""
 
 
 def as_network_input(batch: np.ndarray) -> np.ndarray:
@@ -53,6 +60,9 @@ class OnnxRuntime:
         self.session = onnxruntime.InferenceSession(str(path), options, providers=[*cuda, "CPUExecutionProvider"])
         self.metadata = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
 
+    def shared_by(self, workers: int) -> AbstractContextManager[Runtime]:
+        return nullcontext(self)
+
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
         boxes, scores = self.session.run(None, {"images": as_network_input(batch)})
         return boxes, scores
@@ -71,10 +81,19 @@ class OpenVinoRuntime:
         steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
         # Left to itself OpenVINO would decode boxes in bf16 where it can, which moves them by whole pixels.
         hint = {"auto": "f32", "fp32": "f32", "bf16": "bf16", "fp16": "f16"}[precision]
-        self.model = openvino.Core().compile_model(steps.build(), "CPU", {"INFERENCE_PRECISION_HINT": hint})
+        self.compile = partial(openvino.Core().compile_model, steps.build(), "CPU")
+        self.options = {"INFERENCE_PRECISION_HINT": hint}
+        self.model, self.local = self.compile(self.options), threading.local()
+
+    def shared_by(self, workers: int) -> AbstractContextManager[Runtime]:
+        shared = copy.copy(self)
+        shared.model, shared.local = self.compile(self.options | {"NUM_STREAMS": workers}), threading.local()
+        return nullcontext(shared)
 
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
-        boxes, scores = self.model(batch).to_tuple()
+        if not hasattr(self.local, "request"):
+            self.local.request = self.model.create_infer_request()
+        boxes, scores = self.local.request.infer(batch, share_inputs=True).to_tuple()
         return boxes, scores
 
 
@@ -86,6 +105,8 @@ def _open_program(path: Path, device: str) -> tuple[Runtime, str | None]:
 
     # torch.export.load unpickles without limits. Our exports hold no pickle, so refuse any that does.
     with zipfile.ZipFile(path) as archive:
+        if not any(name.endswith(f"/extra/{METADATA_KEY}") for name in archive.namelist()):
+            raise UserError(f"{path} was not made by `lightning-det export`.")
         for member in archive.infolist():
             place = member.filename.partition("/")[2]
             is_config = place.endswith("_config.json")

@@ -19,7 +19,7 @@ def _require_scales(key: str, scales: Sequence[float]) -> None:
 
 @dataclass(frozen=True)
 class Tiling:
-    size: int = 1024
+    size: int = 1280
     overlap: int = 64
     scales: Sequence[float] = (1.0, 0.65)
     whole_frame: bool = True

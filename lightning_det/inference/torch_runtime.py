@@ -1,6 +1,7 @@
 """Running a Detector, or a `torch.export` program, in PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -33,6 +34,16 @@ class TorchRuntime:
         device = choose_device(device)
         network = BoxesAndScores(detector.fused()).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return cls(network, device, choose_precision(precision, device))
+
+    @contextmanager
+    def shared_by(self, workers: int) -> Iterator["TorchRuntime"]:
+        # A thread takes the count that is set when it first computes, so the workers get their share of it.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, threads // workers))
+        try:
+            yield self
+        finally:
+            torch.set_num_threads(threads)
 
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
         images = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2)

@@ -43,20 +43,27 @@ def tile_spans(length: int, size: int, overlap: int, stride: int) -> list[tuple[
 
 
 def plan_views(width: int, height: int, settings: Settings) -> list[View]:
-    tiling, layouts = settings.tiling, []
-    for factor in settings.scales:
-        if tiling is None or tiling.whole_frame:
-            size = scaled_size(width, height, factor * settings.image_size / max(width, height))
-            layouts.append((size, ((0, 0, *size),)))
-        if tiling is not None:
-            for scale in tiling.scales:
-                size = scaled_size(width, height, factor * scale)
-                columns, rows = (tile_spans(side, tiling.size, tiling.overlap, settings.stride) for side in size)
-                layouts.append((size, tuple((x1, y1, x2, y2) for y1, y2 in rows for x1, x2 in columns)))  # type: ignore[arg-type]
-    sweeps = itertools.product(dict.fromkeys(layouts), (False, True)[: 1 + settings.flip])
+    tiling, whole_scale = settings.tiling, settings.image_size / max(width, height)
+    passes = [(whole_scale, False, False)] if tiling is None or tiling.whole_frame else []
+    for index, scale in enumerate(tiling.scales if tiling else ()):
+        # Every other scale is mirrored, which costs nothing and makes its mistakes differ. A further scale that
+        # shows no more than the whole frame does is left out.
+        if index == 0 or not (tiling and tiling.whole_frame) or scale > whole_scale:
+            passes.append((scale, True, index % 2 == 1))
+
+    sweeps = {}
+    for (scale, tiled, mirrored), factor, flipped in itertools.product(passes, settings.scales, {False, settings.flip}):
+        size = scaled_size(width, height, factor * scale)
+        columns, rows = (
+            tile_spans(side, tiling.size, tiling.overlap, settings.stride) if tiling and tiled else [(0, side)]
+            for side in size
+        )
+        sweeps[size, mirrored != flipped, len(columns) * len(rows)] = [
+            (x1, y1, x2, y2) for y1, y2 in rows for x1, x2 in columns
+        ]
     return [
         View(sweep, size, window, mirrored)
-        for sweep, ((size, windows), mirrored) in enumerate(sweeps)
+        for sweep, ((size, mirrored, _), windows) in enumerate(sweeps.items())
         for window in windows
     ]
 

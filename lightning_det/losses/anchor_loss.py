@@ -63,24 +63,25 @@ class AnchorLoss:
         class_logits = take_rows(prediction.class_logits, rows)
         wanted = torch.zeros_like(class_logits).scatter_(1, targets.labels[objects, None], 1.0)
         class_losses = F.binary_cross_entropy_with_logits(class_logits, wanted, reduction="none").mean(1)
+        # Where objects share a row, the last candidate sets its target and then the last object, as in YOLOv5.
+        precedence = (positions % matches.rows.shape[1] * len(matches.rows) + objects + 1) * (weights > 0)
         terms = {
             "box": ((1 - overlap) * weights).sum(),
-            "objectness": self._objectness(prediction, targets, rows, overlap.detach().clamp(min=0), weights > 0),
+            "objectness": self._objectness(prediction, targets, rows, overlap.detach().clamp(min=0), precedence),
             "class": (class_losses * weights).sum(),
         }
         return {name: term * self.gains[name] for name, term in terms.items()}
 
     def _objectness(
-        self, prediction: DensePrediction, targets: Targets, rows: Tensor, quality: Tensor, positive: Tensor
+        self, prediction: DensePrediction, targets: Targets, rows: Tensor, quality: Tensor, precedence: Tensor
     ) -> Tensor:
         logits = prediction.objectness
         assert logits is not None
-        # Where objects share a row the last one sets its target, as in YOLOv5; 0 stands for none.
-        claims = torch.arange(1, len(rows) + 1, device=rows.device) * positive
-        owner = rows.new_zeros(logits.numel()).scatter_reduce_(0, rows, claims, "amax").view_as(logits)
-        losses = F.binary_cross_entropy_with_logits(logits, F.pad(quality, (1, 0))[owner], reduction="none")
+        owner = rows.new_zeros(logits.numel()).scatter_reduce_(0, rows, precedence, "amax")
+        wanted = quality.new_zeros(len(owner)).index_add_(0, rows, quality * (precedence == owner[rows].clamp(min=1)))
+        losses = F.binary_cross_entropy_with_logits(logits, wanted.view_as(logits), reduction="none")
         if (ignored := ignored_rows(prediction, targets)) is not None:
-            losses = losses.masked_fill(ignored & (owner == 0), 0)
+            losses = losses.masked_fill(ignored & (owner.view_as(logits) == 0), 0)
         levels = zip(prediction.grids, losses.split([grid.size for grid in prediction.grids], 1), strict=True)
         total = torch.stack([level.mean() * self.balance[grid.stride] for grid, level in levels]).sum()
         finest = prediction.grids[0]

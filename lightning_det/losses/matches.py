@@ -18,12 +18,15 @@ class Matches:
     rows: Tensor  # [T, K], into the batch's flattened [B x N] predictions
     positive: Tensor  # [T, K]
 
-    def pairs(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Flat positions in [T x K], their objects and their rows. On a CPU, where it is free, only the positives."""
+    def positions(self) -> Tensor:
+        """Flat positions in [T x K]: all of them or, on a CPU, where choosing is free, only the positives."""
         if self.rows.is_cpu:
-            positions = self.positive.flatten().nonzero().squeeze(1)
-        else:
-            positions = torch.arange(self.rows.numel(), device=self.rows.device)
+            return self.positive.flatten().nonzero().squeeze(1)
+        return torch.arange(self.rows.numel(), device=self.rows.device)
+
+    def pairs(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Those positions, their objects and their rows."""
+        positions = self.positions()
         return positions, positions // self.rows.shape[1], self.rows.flatten()[positions]
 
 

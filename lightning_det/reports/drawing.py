@@ -105,3 +105,11 @@ def sheet(panels: Sequence[np.ndarray], columns: int) -> np.ndarray:
         for column, item in enumerate(row):
             _paste(canvas, item, column * pitch, top)
     return canvas
+
+
+def heat_overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Red where the heat is 1, blue where it is 0."""
+    levels = cv2.resize((heat * 255).astype(np.uint8), image.shape[1::-1])
+    return cv2.addWeighted(
+        image, 0.5, cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_JET), cv2.COLOR_BGR2RGB), 0.5, 0
+    )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def score_predictor(predictor: Predictor, dataset: Dataset, name: str) -> Evalua
     dataset.adopt_classes(predictor.class_names)
     split = require_labels(dataset, name)
     stream = predictor.stream(split, lambda image: read_image(image.path))
-    detections = [found for _, _, found in tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None)]
+    detections = list(tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None))
     return evaluate(dataset, split, detections, predictor.settings.max_detections or DETECTIONS_SCORED)
 
 
@@ -48,3 +49,17 @@ def score_run(
         else:
             log.info("There is no labelled test split, so only val is scored.")
     return evaluation
+
+
+def rescore_run(config: Mapping[str, Any], folder: Path) -> None:
+    """Give a copy of a finished run another NMS, and score it again."""
+    from lightning_det.checkpoint import load_checkpoint
+
+    for name in (runs.BEST, runs.LAST):
+        checkpoint = load_checkpoint(folder / name)
+        checkpoint.description = replace(
+            checkpoint.description, **{key: config["postprocess"][key] for key in ("nms", "iou")}
+        )
+        checkpoint.rest["config"]["postprocess"] = config["postprocess"]
+        checkpoint.save(folder / name)
+    score_run(config, folder, load_dataset(config["data"], ["val"]), None)

@@ -11,18 +11,12 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lightning_det import checkpoint, runs
-from lightning_det.errors import UserError
+from lightning_det.errors import Interrupted, UserError
 from lightning_det.metrics.scoring import Evaluation
 from lightning_det.reports.progress import draw_batch, write_history
 
 # Reading a loss or agreeing between ranks stalls an accelerator, so both happen only this often.
 STEPS_BETWEEN_READINGS = 10
-
-
-class Interrupted(UserError):
-    def __init__(self, message: str, number: int) -> None:
-        super().__init__(message)
-        self.exit_code = 128 + number
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

@@ -15,18 +15,16 @@ from lightning_det.data.images import read_image
 from lightning_det.errors import import_extra
 from lightning_det.metrics.scoring import Evaluation
 from lightning_det.reports.evaluation import COLUMNS, display_confidence, shown_images
+from lightning_det.training.wandb_login import is_logged_in
 
 log = logging.getLogger(__name__)
 
 
 def _wandb_logger(config: Mapping[str, Any], folder: Path) -> WandbLogger:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    logged_in = is_logged_in()
     import wandb
-    from requests.utils import get_netrc_auth
 
     settings, sweep = config["logger"], config.get("sweep") or {}
-    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    logged_in = os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or get_netrc_auth(host)
     mode = "offline" if settings["offline"] or not logged_in else os.environ.get("WANDB_MODE", "online")
     if mode == "offline":
         log.info("W&B is offline. To upload this run later: wandb sync %s/wandb/offline-run-*", folder)

@@ -105,6 +105,17 @@ def _resume_command(config: Mapping[str, Any], folder: Path) -> str:
     )
 
 
+def _inherit_anchors(model: dict[str, Any], start: checkpoint.Checkpoint, classes: int) -> None:
+    """A head that loads whole predicts relative to the anchors that it was trained with."""
+    ours, theirs = model["head"].get("anchors"), start.model["head"].get("anchors")
+    alike = model["levels"] == start.model["levels"] and classes == len(start.description.class_names)
+    if alike and ours and theirs and len(ours[0]) == len(theirs[0]):
+        model["head"]["anchors"] = theirs
+        log.info(
+            "Keeping the anchors of the starting weights instead. To refuse them, set anchors.fit=never or always."
+        )
+
+
 def _settle(config: Mapping[str, Any], dataset: Dataset) -> tuple[dict[str, Any], Description]:
     """The settings with anchors and absolute paths, so that they resume from any folder."""
     config = copy.deepcopy(dict(config))
@@ -115,6 +126,8 @@ def _settle(config: Mapping[str, Any], dataset: Dataset) -> tuple[dict[str, Any]
         config["model"] = checkpoint.without_downloads(config["model"])
     else:
         config["model"] = with_anchors(config, dataset)
+        if config["weights"] and config["anchors"]["fit"] == "auto":
+            _inherit_anchors(config["model"], checkpoint.load_checkpoint(config["weights"]), len(dataset.class_names))
     return config, describe(config, dataset.class_names)
 
 

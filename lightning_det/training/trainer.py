@@ -67,7 +67,7 @@ def trainer_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
 def make_trainer(arguments: Mapping[str, Any], keeper: RunKeeper, logger: Any, folder: Path) -> lightning.Trainer:
     arguments = dict(arguments)
     bar = [RunProgress(keeper)] if arguments.pop("enable_progress_bar", True) else []
-    callbacks = [keeper, *bar, *_as_list(arguments.pop("callbacks", None))]
+    callbacks = [*_as_list(arguments.pop("callbacks", None)), keeper, *bar]
     plugins = [SafeCheckpointIO(), *_as_list(arguments.pop("plugins", None))]
     if SLURMEnvironment.detect() and "TORCHELASTIC_RUN_ID" not in os.environ:
         # Lightning's own requeueing would resume from a checkpoint of its own naming.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from lightning_det.errors import require_range
 from lightning_det.models.blocks.attention import channel_mlp, spatial_mean
@@ -25,9 +26,8 @@ class DeformableConv(nn.Module):
         self.operator: Callable[[Tensor, Tensor, Tensor, Tensor, int], Tensor] = deform_conv
 
     def forward(self, x: Tensor, offset: Tensor, mask: Tensor, stride: int = 1) -> Tensor:
-        y = self.operator(x, offset, mask, self.weight, stride)
-        # CUDA's autocast would return fp32, doubling every activation of the block.
-        return self.norm(y).to(y.dtype)
+        """Without the norm, which the block applies."""
+        return self.operator(x, offset, mask, self.weight, stride)
 
 
 class DyReLU(nn.Module):
@@ -60,26 +60,32 @@ class DyHeadBlock(nn.Module):
         nn.init.zeros_(self.scale.get_parameter("bias"))
         self.task = DyReLU(channels)
 
-    def _weighted(self, x: Tensor, sources: int) -> Tensor:
-        return x * (F.hardsigmoid(F.relu(self.scale(spatial_mean(x)))) / sources)
+    def _attend(self, *sources: tuple[nn.Module, Tensor, int]) -> Tensor:
+        """Scale and task attention over convolved sources, each with its norm and the factor that it must grow by."""
+        parts = []
+        for norm, convolved, growth in sources:
+            # CUDA's autocast would return fp32 from the norm and the upsampling, doubling every activation here.
+            x = norm(convolved).to(convolved.dtype)
+            # Bilinear upsampling keeps the mean, so the scale weight can be applied at the small size.
+            x = x * (F.hardsigmoid(F.relu(self.scale(spatial_mean(x)))) / len(sources))
+            parts.append(x if growth == 1 else F.interpolate(x, scale_factor=growth, mode="bilinear").to(x.dtype))
+        return self.task(sum(parts[1:], parts[0]))
 
     def _level(self, features: list[Tensor], index: int) -> Tensor:
         offset, mask = self.offsets(features[index]).split([2 * TAPS, TAPS], 1)
         mask = mask.sigmoid()
-        has_finer, has_coarser = index > 0, index + 1 < len(features)
-        sources = 1 + has_finer + has_coarser
-        total = self._weighted(self.same(features[index], offset, mask), sources)
-        if has_finer:
+        sources = [(self.same.norm, self.same(features[index], offset, mask), 1)]
+        if index > 0:
             ratio = self.strides[index] // self.strides[index - 1]
-            total = total + self._weighted(self.finer(features[index - 1], offset, mask, ratio), sources)
-        if has_coarser:
+            sources.append((self.finer.norm, self.finer(features[index - 1], offset, mask, ratio), 1))
+        if index + 1 < len(features):
             ratio = self.strides[index + 1] // self.strides[index]
             coarse = self.coarser(features[index + 1], F.avg_pool2d(offset, ratio), F.avg_pool2d(mask, ratio))
-            # Bilinear upsampling keeps the mean, so the scale weight can be applied at the small size.
-            total = total + F.interpolate(self._weighted(coarse, sources), scale_factor=ratio, mode="bilinear").to(
-                total.dtype
-            )
-        return self.task(total)
+            sources.append((self.coarser.norm, coarse, ratio))
+        if not offset.requires_grad:
+            return self._attend(*sources)
+        # The attention is cheap to repeat, and would otherwise hold more than half of the block's memory.
+        return checkpoint(self._attend, *sources, use_reentrant=False, preserve_rng_state=False)
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
         return [self._level(features, index) for index in range(len(features))]

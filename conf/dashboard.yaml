@@ -1,0 +1,2 @@
+entity: null  # your W&B user or team
+project: lightning-det

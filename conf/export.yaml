@@ -1,0 +1,11 @@
+defaults:
+  - data: visdrone
+  - _self_
+
+checkpoint: null  # a checkpoint or a YOLOv5 .pt
+output_dir: null  # by default a new folder under runs/
+format: onnx  # onnx, openvino, or torch (torch.export)
+deformable: deform_conv  # or grid_sample, for runtimes without ONNX's DeformConv, such as TensorRT
+int8: false  # OpenVINO only; calibrates on the images at data.root
+calibration_images: 128
+trust: []  # your own modules that the checkpoint may import

@@ -1,0 +1,6 @@
+defaults:
+  - data: visdrone
+  - anchors: visdrone
+  - _self_
+
+output_dir: null  # by default a new folder under runs/

@@ -1,0 +1,62 @@
+"""`lightning-det explain`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_det.cli.config import as_list, output_folder, settings
+from lightning_det.errors import UserError
+
+
+def run(words: Sequence[str]) -> None:
+    config = settings("explain", words, "checkpoint", "source")
+    from tqdm import tqdm
+
+    from lightning_det.checkpoint import load_checkpoint
+    from lightning_det.data.images import read_image, write_image
+    from lightning_det.inference.gradcam import grad_cam
+    from lightning_det.inference.predictor import settings_for
+    from lightning_det.inference.sources import find_sources
+    from lightning_det.ops.hardware import choose_device
+    from lightning_det.reports.drawing import heat_overlay, panel, sheet
+    from lightning_det.structures import Detections
+
+    own = Path(config["output_dir"]).expanduser() / "gradcam" if config["output_dir"] else None
+    sources = [source for source in find_sources(str(config["source"]), own) if not source.is_video]
+    if not sources:
+        raise UserError("`explain` takes images, not videos.")
+    models = []
+    for path in as_list(config["checkpoint"]):
+        if Path(path).suffix in (".onnx", ".xml", ".pt2"):
+            raise UserError(f"{path} is an export, which has no gradients. Give its checkpoint.")
+        checkpoint = load_checkpoint(path)
+        detector = checkpoint.detector(as_list(config["trust"])).fused().to(choose_device(config["device"]))
+        options = {
+            "confidence": config["confidence"],
+            "classes": config["classes"],
+            "image_size": config["data"]["image_size"],
+        }
+        title = "/".join(part for part in Path(path).parts[-3:] if part != "checkpoints")
+        models.append((title, detector, checkpoint.description, settings_for(checkpoint.description, **options)))
+
+    folder, written = output_folder(config, "explain") / "gradcam", 0
+    for source in tqdm(sources, unit="image", disable=None):
+        try:
+            image, above, below = read_image(source.path), [], []
+            size = min(1280, 4 * max(image.shape))
+            for title, detector, description, inference in models:
+                explanation = grad_cam(detector, image, inference, config["level"], config["detection"])
+                explanation.detections.class_names = description.class_names
+                above.append(
+                    panel(image, explanation.detections, f"{title}: {len(explanation.detections)} detections", size)
+                )
+                below.append(panel(heat_overlay(image, explanation.heat), Detections.empty(), "Grad-CAM", size))
+        except UserError as error:
+            if len(sources) == 1:
+                raise
+            tqdm.write(f"Skipped {source.name}: {error}")
+            continue
+        write_image(folder / f"{source.stem}.jpg", sheet(above + below, len(models)))
+        written += 1
+    if not written:
+        raise UserError("No image could be explained.")
+    print(f"Written to {folder}")

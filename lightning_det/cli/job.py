@@ -1,0 +1,23 @@
+"""One job of a multirun, in a process of its own. DDP's ranks start this again, and not the sweep."""
+
+import sys
+from pathlib import Path
+
+from lightning_det.cli.main import guarded
+from lightning_det.files import read_json
+
+
+def run(action: str, settings_file: str) -> None:
+    config = read_json(Path(settings_file))
+    if action == "train":
+        from lightning_det.training.run import train
+
+        train(config)
+    else:
+        from lightning_det.reports.scoring import rescore_run
+
+        rescore_run(config, Path(config["output_dir"]))
+
+
+if __name__ == "__main__":
+    sys.exit(guarded(lambda: run(*sys.argv[1:3])))

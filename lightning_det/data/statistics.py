@@ -1,0 +1,126 @@
+"""What `inspect` says of a dataset."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lightning_det.data.anchors import GOOD_RECALL, best_possible_recall, fit_anchors
+from lightning_det.data.loading import undecodable
+from lightning_det.data.records import Dataset, Split
+from lightning_det.ops.letterbox import round_up
+
+# In pixels at the training resolution: under this a side is dropped by default, and under that an object is tiny.
+TOO_SMALL, TINY = 2, 8
+COMFORTABLE = 16
+LARGEST_SENSIBLE_SIZE = 1536
+
+
+def _quantiles(values: np.ndarray) -> dict[str, float] | None:
+    points = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
+    return (
+        dict(zip(points, np.percentile(values, list(points.values())).round(2).tolist(), strict=True))
+        if len(values)
+        else None
+    )
+
+
+def _describe_split(split: Split, class_names: list[str], sizes: np.ndarray) -> dict[str, Any]:
+    per_image = np.bincount(split.image_of_row[~split.ignored], minlength=len(split))
+    counts, sides = (
+        np.bincount(split.labels[~split.ignored], minlength=len(class_names)),
+        np.sqrt(sizes.prod(1), dtype=np.float64),
+    )
+    return {
+        "images": len(split),
+        "boxes": len(sizes),
+        "labelled": split.labelled,
+        "background_images": int((per_image == 0).sum()),
+        "ignored_boxes": int(split.ignored.sum()),
+        "classes": dict(zip(class_names, counts.tolist(), strict=True)),
+        "image_long_side": _quantiles(split.sizes.max(1)),
+        "objects_per_image": _quantiles(per_image),
+        "object_size": _quantiles(sides),
+        "tiny": int((sides < TINY).sum()),
+        "too_small": int((sizes.min(1) <= TOO_SMALL).sum()),
+        "finding_counts": dict(Counter(finding.kind for finding in split.findings)),
+        "findings": [finding._asdict() for finding in split.findings],
+        "undecodable": undecodable(split),
+    }
+
+
+def identical_across_splits(dataset: Dataset) -> list[list[dict[str, str]]]:
+    """Groups of files with the same bytes. Only files of equal length are read."""
+    by_length, by_content = defaultdict(list), defaultdict(list)
+    for name, split in dataset.splits.items():
+        for image in split:
+            by_length[image.path.stat().st_size].append((name, image.path))
+    for group in by_length.values():
+        if len({name for name, _ in group}) > 1:
+            for name, path in group:
+                by_content[hashlib.sha256(path.read_bytes()).digest()].append({"split": name, "file": str(path)})
+    return [group for group in by_content.values() if len({item["split"] for item in group}) > 1]
+
+
+def _size_advice(split: Mapping[str, Any], image_size: int) -> list[str]:
+    median, frame, tiny = (
+        split["object_size"]["median"],
+        split["image_long_side"]["median"],
+        split["tiny"] / split["boxes"],
+    )
+    advice = []
+    if tiny > 0.15:
+        advice.append(
+            f"{tiny:.0%} of the objects are under {TINY} px: use a model with P2, such as +experiment=yolov5s_p2 or smt_yolov5."
+        )
+    if median < COMFORTABLE and frame > image_size:
+        wanted = round_up(int(min(frame, image_size * COMFORTABLE / median)), 32)
+        if wanted <= LARGEST_SENSIBLE_SIZE:
+            advice.append(
+                f"The median object is {median:.0f} px: data.image_size={wanted} makes it {median * wanted / image_size:.0f} px."
+            )
+        if frame >= 2 * image_size:
+            advice.append(
+                f"Frames shrink {frame / image_size:.1f} times: predict with tiling=on, and train on crops with data.frame_scale=1."
+            )
+    if split["too_small"]:
+        advice.append(
+            f"{split['too_small']} boxes have a side of {TOO_SMALL} px or less, too small to train on at this size."
+        )
+    return advice or [f"The median object is {median:.0f} px, which suits this size: neither P2 nor tiling is needed."]
+
+
+def describe_dataset(dataset: Dataset, settings: Mapping[str, Any], anchors: Mapping[str, Any]) -> dict[str, Any]:
+    size, scale = settings["image_size"], settings["frame_scale"]
+    sizes = {name: split.object_sizes(size, scale) for name, split in dataset.splits.items()}
+    splits = {name: _describe_split(split, dataset.class_names, sizes[name]) for name, split in dataset.splits.items()}
+    summary = {"format": dataset.format, "class_names": dataset.class_names, "image_size": size, "splits": splits}
+    summary |= {"anchor_recall": None, "identical_images": identical_across_splits(dataset), "advice": (advice := [])}
+    if main := next((name for name in splits if len(sizes[name])), None):
+        pinned = (
+            np.concatenate(list(anchors["sizes"].values())) * size / anchors["at_size"] if anchors["sizes"] else None
+        )
+        fitted = fit_anchors(sizes[main], 9 if pinned is None else len(pinned), generations=200)
+        recall = None if pinned is None else best_possible_recall(sizes[main], pinned)
+        summary["anchor_recall"] = {
+            "split": main,
+            "pinned": recall,
+            "fitted": best_possible_recall(sizes[main], fitted),
+        }
+        if recall is not None and recall < GOOD_RECALL and dataset.format != "visdrone":
+            advice.append(f"The pinned anchors can match {recall:.0%} of the objects, so training will refit them.")
+        if absent := [name for name, count in splits[main]["classes"].items() if not count]:
+            advice.append(f"{main} has no objects of: {', '.join(absent)}.")
+    if broken := sum(len(split["undecodable"]) for split in splits.values()):
+        advice.append(f"Remove or replace the {broken} images that don't decode; training refuses them.")
+    if summary["identical_images"]:
+        advice.append(
+            f"{len(summary['identical_images'])} images are in two splits, which inflates scores. Keep each in one."
+        )
+    if "train" in splits and "val" not in splits:
+        advice.append("There is no validation split, so training will hold whole sequences out of train.")
+    if main and not scale:
+        advice += _size_advice(splits[main], size)
+    return summary

@@ -1,0 +1,38 @@
+"""Timing all of a report's models on one machine, one after the other."""
+
+import logging
+import statistics
+import time
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from lightning_det import runs
+from lightning_det.errors import UserError
+from lightning_det.inference.runtimes import open_runtime
+from lightning_det.ops.hardware import choose_device, choose_precision, device_name
+from lightning_det.reports.comparison import Row
+
+log = logging.getLogger(__name__)
+WARM_UP, FEWEST, MOST, SECONDS_A_ROW = 2, 3, 30, 1.0
+
+
+def measure_latency(rows: Sequence[Row], trust: Collection[str]) -> str:
+    """Fills in each row's latency, and names the hardware."""
+    device = choose_device("auto")
+    for row in rows:
+        try:
+            runtime, description = open_runtime(row.first.folder / runs.BEST, device, "auto", trust)
+        except UserError as error:
+            log.warning("No latency for %s: %s", row.name, error)
+            continue
+        batch = np.random.default_rng(0).integers(
+            0, 256, (1, description.image_size, description.image_size, 3), np.uint8
+        )
+        times: list[float] = []
+        while len(times) < WARM_UP + FEWEST or (len(times) < MOST and sum(times[WARM_UP:]) < SECONDS_A_ROW):
+            start = time.perf_counter()
+            runtime(batch, 1000)
+            times.append(time.perf_counter() - start)
+        row.latency_ms = 1000 * statistics.median(times[WARM_UP:])
+    return f"{device_name(device)}, {choose_precision('auto', device)}"
