@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from lightning_det.cli.main import main
+from tests.support import SHARED, write_scenes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    os.environ["LIGHTNING_DET_CACHE"] = str(home / "cache")
+    os.environ["NETRC"] = str(home / "no-credentials")
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+    for name in ("DATA", "CACHE", "CONFIG"):
+        os.environ[f"WANDB_{name}_DIR"] = str(home / "wandb")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Commands:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *words):
+        """What a command prints when it succeeds."""
+        code = main([str(word) for word in words])
+        printed = self.capsys.readouterr()
+        assert code == 0, printed.err
+        return printed.out
+
+    def refused(self, *words):
+        assert main([str(word) for word in words]) != 0
+        message = self.capsys.readouterr().err
+        assert "Traceback" not in message
+        return message
+
+
+@pytest.fixture
+def cli(capsys):
+    return Commands(capsys)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A VisDrone-layout dataset of generated scenes: 12 train, 5 val and 3 test images."""
+    return write_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "visdrone").is_dir():
+        pytest.skip("the real data is not beside this checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def real_train(shared, tmp_path_factory):
+    root = tmp_path_factory.mktemp("visdrone")
+    subprocess.run([sys.executable, shared / "visdrone/unpack.py", root, "--images", "24"], check=True)
+    return root

@@ -1,0 +1,102 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from lightning_det import Predictor
+from lightning_det.checkpoint import load_checkpoint
+from lightning_det.errors import UserError
+from tests.support import STORED_RUN, TRAINED, read_json, stored
+
+
+def altered(change):
+    content = torch.load(TRAINED, weights_only=True)
+    change(content)
+    torch.save(content, "altered.ckpt")
+    return "altered.ckpt"
+
+
+def test_a_version_1_run_still_scores_reports_and_resumes(cli):
+    shutil.copytree(STORED_RUN, "run")
+    assert stored("run")["format_version"] == 1
+    cli("eval", f"checkpoint={TRAINED}", "data=demo", "output_dir=out", "plots=false", "precision=fp32")
+    assert read_json("out/metrics.json")["coco"]["ap50"] == pytest.approx(
+        read_json("run/metrics.json")["coco"]["ap50"], abs=0.005
+    )
+    assert read_json("out/metrics.json")["coco"]["ap50"] > 0.8
+    assert "demo" in cli("report", "runs=run", "latency=false")
+    epochs = stored("run")["clock"]["epochs"]
+    cli(
+        "train",
+        "resume=run/checkpoints/last.ckpt",
+        f"trainer.max_epochs={epochs + 1}",
+        "data.train_images=8",
+        "plots=false",
+    )
+    assert stored("run")["clock"]["epochs"] == epochs + 1 and read_json("run/metrics.json")["coco"]["ap50"] > 0.8
+
+
+def test_a_newer_format_is_refused_by_name():
+    with pytest.raises(UserError, match=r"altered\.ckpt has format version 2"):
+        load_checkpoint(altered(lambda content: content.update(format_version=2)))
+
+
+@pytest.mark.parametrize(
+    "target", ["os.system", "lightning_det.models.detector.copy.copy", "lightning_det.models.__getattribute__"]
+)
+def test_a_config_that_names_other_code_is_refused(target):
+    with pytest.raises(UserError):
+        Predictor.load(
+            altered(lambda content: content["model"].update(context={"_target_": target, "command": "touch ran"}))
+        )
+    assert not Path("ran").exists()
+
+
+def test_resuming_checks_the_whole_config(cli):
+    path = altered(
+        lambda content: content["config"]["trainer"].update(
+            callbacks=[{"_target_": "os.system", "command": "touch ran"}]
+        )
+    )
+    assert "os.system" in cli.refused("train", f"resume={path}") and not Path("ran").exists()
+
+
+def test_a_pickle_that_calls_out_is_refused():
+    class Call:
+        def __reduce__(self):
+            return os.system, ("touch ran",)
+
+    with pytest.raises(UserError, match="Nothing in it was run"):
+        load_checkpoint(altered(lambda content: content.update(extra=Call())))
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("content", [b"", b"not a checkpoint", "cut short", {"weights": 1}, [1]])
+def test_other_files_get_a_message(content, cli):
+    if isinstance(content, bytes | str):
+        Path("file.ckpt").write_bytes(content if isinstance(content, bytes) else TRAINED.read_bytes()[:9000])
+    else:
+        torch.save(content, "file.ckpt")
+    assert "file.ckpt" in cli.refused("predict", "checkpoint=file.ckpt", "source=.")
+
+
+def test_loading_never_fetches_pretrained_weights():
+    backbone = {
+        "_target_": "lightning_det.models.TimmBackbone",
+        "_partial_": True,
+        "name": "resnet18",
+        "pretrained": True,
+    }
+    assert (
+        load_checkpoint(altered(lambda content: content["model"].update(backbone=backbone))).model["backbone"][
+            "pretrained"
+        ]
+        is False
+    )
+
+
+def test_other_classes_are_an_error_that_names_both(cli, scenes):
+    message = cli.refused("eval", f"checkpoint={TRAINED}", f"data.root={scenes}")
+    assert "'person'" in message and "'awning-tricycle'" in message

@@ -1,0 +1,84 @@
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from lightning_det import Predictor
+from lightning_det.cli.help import CONF, options_of
+from lightning_det.description import Description
+from lightning_det.errors import UserError
+from lightning_det.inference import export
+from tests.support import REPOSITORY, TRAINED, detector_of, disturb, read_json
+
+slow = pytest.mark.slow
+
+
+def ap50(cli, checkpoint):
+    cli("eval", f"checkpoint={checkpoint}", "data=demo", "output_dir=scored", "plots=false", "precision=fp32")
+    return read_json("scored/metrics.json")["coco"]["ap50"]
+
+
+@pytest.mark.parametrize(
+    ("options", "file", "operator", "tolerance"),
+    [
+        (["format=onnx"], "model.onnx", "DeformConv", 0.001),
+        (["format=torch"], "model.pt2", None, 0.001),
+        pytest.param(["format=onnx", "deformable=grid_sample"], "model.onnx", "GridSample", 0.001, marks=slow),
+        pytest.param(["format=openvino"], "model.xml", None, 0.001, marks=slow),
+        pytest.param(
+            ["format=openvino", "int8=true", "data=demo", "calibration_images=32"], "model.xml", None, 0.03, marks=slow
+        ),
+    ],
+)
+def test_an_export_scores_as_its_checkpoint(options, file, operator, tolerance, cli):
+    assert "difference from PyTorch" in cli("export", f"checkpoint={TRAINED}", *options, "output_dir=out")
+    assert ap50(cli, f"out/{file}") == pytest.approx(ap50(cli, TRAINED), abs=tolerance)
+    assert str(REPOSITORY).encode() not in Path("out", file).read_bytes()
+    if operator:
+        model = onnx.load(f"out/{file}")
+        onnx.checker.check_model(model)
+        assert {node.op_type for node in model.graph.node} & {"DeformConv", "GridSample", "BatchNormalization"} == {
+            operator
+        }
+        assert json.loads(model.metadata_props[-1].value)["description"]["class_names"] == ["car", "truck", "person"]
+    if file.endswith("pt2"):
+        with zipfile.ZipFile(f"out/{file}") as sound, zipfile.ZipFile("tampered.pt2", "w") as tampered:
+            for name in sound.namelist():
+                tampered.writestr(name, pickle.dumps(print) if "sample_inputs" in name else sound.read(name))
+        with pytest.raises(UserError, match="pickled"):
+            Predictor.load("tampered.pt2")
+
+
+FAMILIES = [
+    name
+    for name in options_of(CONF / "experiment")
+    if name not in ("demo", "dms_yolov5_1280", "yolov5m", "yolov5l", "yolov5s", "yolov8s")
+]
+
+
+@slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_exports_to_any_size_with_live_offsets(name, tmp_path):
+    detector = disturb(
+        detector_of(f"+experiment={name}", "model.width=0.125", *["model.dyhead.blocks=1"] * name.startswith("smt"))
+    )
+    export.export_onnx(detector, Description(list("abcdefghij"), 640, 32), tmp_path / "model.onnx")
+    for shape in ((1, 32, 96, 3), (3, 288, 128, 3)):
+        scores, pixels = export.difference(
+            detector, tmp_path / "model.onnx", np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        )
+        assert scores < 1e-3 and pixels < 0.1
+    assert all(value.abs().mean() > 0.1 for key, value in detector.state_dict().items() if key.endswith("offsets.bias"))
+
+
+def test_foreign_and_broken_exports_get_a_message(cli):
+    torch.save({}, "a.pt2")
+    for name in ("a.onnx", "a.xml"):
+        Path(name).write_text("junk")
+    for name in ("a.onnx", "a.xml", "a.pt2"):
+        assert name in cli.refused("predict", f"checkpoint={name}", "source=.")

@@ -1,0 +1,159 @@
+import csv
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import REPOSITORY, SMALL, TINY, program, read_json, run_program, stored
+from tests.test_models import SWEEPS
+from tests.test_wandb import offline_records
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGHTNING_DET_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def short(scenes):
+    return [f"data.root={scenes}", "trainer.max_epochs=1"]
+
+
+def states(printed):
+    return re.findall(r"^== .*: (\w+) \(", printed, re.M)
+
+
+def report_rows(folder):
+    return list(csv.DictReader(Path(folder, "report.csv").read_text().splitlines()))
+
+
+def own_sweep(*rows):
+    Path("mine/sweeps").mkdir(parents=True)
+    Path("mine/sweeps/own.yaml").write_text(
+        "# @package _global_\nsweep:\n  rows:\n" + "".join(f"    - {row}\n" for row in rows)
+    )
+    return "-m", "+sweep=own", "--config-dir", "mine"
+
+
+def test_a_dry_run_lists_each_row_and_seed_and_writes_nothing(cli):
+    lines = cli("train", "-m", "+sweep=dyhead_count", "seed=0,1", "model.scale=n", "dry_run=true").splitlines()
+    assert [re.search(r"blocks=(\d) seed=(\d) model.scale=n", line).groups() for line in lines] == [
+        (b, s) for b in "01246" for s in "01"
+    ]
+    assert not list(Path().iterdir())
+
+
+def test_rows_are_skipped_reused_or_only_scored_unless_they_changed(cli, short):
+    sweep = *own_sweep("{name: plain}", "{name: diou, overrides: [postprocess.nms=diou]}"), *TINY, *short
+    assert states(cli("train", *sweep, "output_dir=first")) == ["train", "reuse"]
+    plain, diou = (next(Path("first").glob(f"{name}-*")) for name in ("plain", "diou"))
+    assert stored(diou, "best")["description"]["nms"] == "diou" != stored(plain, "best")["description"]["nms"]
+    assert states(cli("train", *sweep, "output_dir=first")) == ["finished", "finished"]
+    assert [row["name"] for row in report_rows("first")] == ["plain", "diou"]
+    assert states(cli("train", "-m", *TINY, *short, "optimizer.lr=0.01,0.02", "output_dir=second")) == [
+        "reuse",
+        "train",
+    ]
+    assert [row["name"] for row in report_rows("second")] == ["optimizer.lr=0.01", "optimizer.lr=0.02"]
+
+
+@slow
+def test_two_failing_jobs_spare_the_third_and_each_has_its_wandb_run(short):
+    sweep = own_sweep(
+        "{name: hot, overrides: [optimizer.lr=1e30, trainer.gradient_clip_val=0]}",
+        "{name: typo, overrides: [data.rot=1]}",
+        "{name: fine}",
+    )
+    result = run_program("train", *sweep, *TINY, *short, "logger=wandb", "output_dir=out", code=1)
+    for text in (result.stderr, Path("out/failures.log").read_text()):
+        assert "NaN" in text and "data.root" in text and "Traceback" not in text
+    assert [row["name"] for row in report_rows("out")] == ["fine"]
+    runs = [offline_records(next(Path("out").glob(f"{name}-*"))) for name in ("hot", "fine")]
+    assert [(records("run")[0].run_group, records("exit")[0].exit_code) for records in runs] == [("own", 1), ("own", 0)]
+    assert runs[0]("run")[0].run_id != runs[1]("run")[0].run_id
+
+
+@slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_sweep_skips_what_finished_and_resumes_the_rest(number, scenes):
+    words = (
+        "train",
+        "-m",
+        *TINY,
+        f"data.root={scenes}",
+        "trainer.max_epochs=12",
+        "seed=0,1",
+        "data.workers=1",
+        "output_dir=out",
+    )
+    with subprocess.Popen(program(*words), start_new_session=True, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not list(Path().glob("out/*seed1*/checkpoints/last.ckpt")):
+            time.sleep(0.02)
+        os.killpg(process.pid, number)
+    assert process.returncode == (-9 if number == signal.SIGKILL else 143)
+    assert states(run_program(*words).stdout) == ["finished", "resume"] and report_rows("out")[0]["seeds"] == "2"
+
+
+@slow
+def test_a_multirun_on_two_devices_runs_each_job_once(short):
+    printed = run_program(
+        "train", "-m", *TINY, *short, "seed=0,1", "trainer.devices=2", "trainer.accelerator=cpu", "output_dir=out"
+    ).stdout
+    assert states(printed) == ["train", "train"] and printed.count("Epoch 1: ") == 2
+    assert [read_json(file)["ranks"] for file in Path("out").glob("*/run.json")] == [2, 2]
+
+
+@slow
+def test_submitit_local(short):
+    run_program("train", "-m", *TINY, *short, "seed=0,1", "hydra/launcher=submitit_local", "output_dir=out")
+    assert report_rows("out")[0]["seeds"] == "2" and list(Path("out").rglob(".submitit"))
+
+
+@slow
+def test_optuna_search(short):
+    run_program("train", "-m", "+sweep=optuna", *TINY, *short, "hydra.sweeper.n_trials=2", "output_dir=out")
+    assert (
+        len({read_json(file)["config"]["optimizer"]["lr"] for file in Path("out").glob("*/run.json")})
+        == len(report_rows("out"))
+        == 2
+    )
+
+
+@slow
+def test_the_docs_page_on_adding_a_module_works_as_written(short):
+    page = (REPOSITORY / "docs/extending.md").read_text()
+    for name, content in re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", page, re.S):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    words = re.search(r"^lightning-det (train -m .*?) data\.root=DIR", page, re.M)[1].split()
+    run_program(*words, *SMALL, *short, "output_dir=out")
+    plain, added = report_rows("out")[:2]
+    assert int(added["parameters"]) > int(plain["parameters"]) and float(added["latency_ms"]) > 0
+    scoring = "eval", f"checkpoint={next(Path('out').glob('eca*/checkpoints/best.ckpt'))}", short[0], "plots=false"
+    assert (
+        "trust=[my_blocks]" in run_program(*scoring, code=1).stderr
+        and "AP50" in run_program(*scoring, "trust=[my_blocks]").stdout
+    )
+    with Path("my_blocks.py").open("a") as file:
+        file.write("# edited\n")
+    assert states(run_program(*words, *SMALL, *short, "output_dir=out").stdout) == ["finished", "train"]
+
+
+@slow
+@pytest.mark.timeout(1800)
+def test_all_seven_sweeps_run_end_to_end(cli, short):
+    tiny = "model.width=0.125", "data.image_size=64", "data.train_images=8", "plots=false", "anchors.generations=10"
+    papers = {name: sweep for name, sweep in SWEEPS.items() if "rows" in sweep}
+    seen = []
+    for name, sweep in papers.items():
+        seen += states(cli("train", "-m", f"+sweep={name}", *tiny, *short))
+        rows = report_rows(f"runs/{name}")
+        assert [row["name"].lstrip("'") for row in rows] == [row["name"] for row in sweep["rows"]]
+        assert ("test_yolov5_ap50" in rows[0]) == name.startswith("dms")
+    assert len(papers) == 7 and seen.count("reuse") >= 14

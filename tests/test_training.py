@@ -1,0 +1,330 @@
+import copy
+import csv
+import math
+import shlex
+import signal
+from pathlib import Path
+from typing import ClassVar
+
+import lightning
+import pytest
+import timm.optim
+import torch
+
+from lightning_det.building import build
+from lightning_det.training import keeper
+from lightning_det.training.muon import Muon
+from lightning_det.training.schedule import Schedule, seconds_of
+from tests.support import TINY, assert_same_run, config_of, load, read_json, stored
+
+
+class Crash(Exception):
+    pass
+
+
+class Probe(lightning.Callback):
+    """Records what each batch saw, and lets a test act at its start."""
+
+    seen: ClassVar[list] = []
+    act = None
+
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        if Probe.act:
+            Probe.act(trainer, module)
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        groups = {group["role"]: dict(group, params=None) for group in trainer.optimizers[0].param_groups}
+        Probe.seen.append(
+            {"epoch": trainer.current_epoch, "batch": batch, "groups": groups, "updates": trainer.global_step}
+        )
+
+
+PROBE = "trainer.callbacks=[{_target_:tests.test_training.Probe}]"
+TRUST = "trust=[tests.test_training]"
+
+
+@pytest.fixture
+def train(cli, scenes):
+    Probe.act = None
+
+    def run(*overrides, fails=False):
+        Probe.seen = []
+        words = overrides if overrides[0].startswith("resume") else (*TINY, f"data.root={scenes}", PROBE, *overrides)
+        run.printed = (cli.refused if fails else cli)("train", *words)
+        return Probe.seen
+
+    return run
+
+
+def at_step(step, action):
+    Probe.act = lambda trainer, module: module.clock["steps"] == step and action(module)
+
+
+def crash(_):
+    Probe.act = None
+    raise Crash
+
+
+def test_a_run_leaves_everything_it_promises(train, cli, scenes):
+    train("trainer.max_epochs=2", "output_dir=run", "plots=true", "score_test=true", "logger=tensorboard")
+    plots = {
+        "curves.png",
+        "precision_recall.png",
+        "confusion_matrix.png",
+        "errors.png",
+        "train_batch.jpg",
+        "predictions.jpg",
+        "worst_images.jpg",
+    }
+    assert {path.name for path in Path("run/plots").iterdir()} == plots
+    assert "awning-tricycle" in train.printed and list(Path("run/tensorboard").glob("events*"))
+    assert [row["epoch"] for row in csv.DictReader(Path("run/metrics.csv").read_text().splitlines())] == ["1", "2"]
+    record = read_json("run/run.json")
+    assert record["finished"] and record["versions"]["torch"] and len(record["data"]["fingerprint"]) == 16
+    for split, file in {"val": "run/metrics.json", "test": "run/test/metrics.json"}.items():
+        cli(
+            "eval",
+            "checkpoint=run/checkpoints/best.ckpt",
+            f"data.root={scenes}",
+            f"split={split}",
+            "output_dir=again",
+            "plots=false",
+        )
+        for protocol in ("coco", "visdrone", "yolov5"):
+            assert read_json("again/metrics.json")[protocol]["ap50"] == pytest.approx(
+                read_json(file)[protocol]["ap50"], abs=1e-4
+            )
+
+
+def test_one_accumulated_update_equals_the_summed_one(train):
+    start = []
+    at_step(0, lambda module: start.append(copy.deepcopy(module.detector)))
+    seen = train(
+        "trainer.max_epochs=1",
+        "schedule.warmup_epochs=0",
+        "schedule.warmup_steps=0",
+        "schedule.nominal_batch=12",
+        "output_dir=run",
+    )
+    detector = start[0]
+    loss = build(config_of()["loss"])(detector)
+    for images, targets in (step["batch"] for step in seen):
+        (sum(loss(detector(images), targets).values()) * 4).backward()
+    torch.nn.utils.clip_grad_norm_(detector.parameters(), 10)
+    before, after = copy.deepcopy(detector.state_dict()), stored("run")["state_dict"]
+    share = 1 - 0.9999 * (1 - math.exp(-1 / 2000))
+    assert [step["updates"] for step in seen] == [0, 0, 1]
+    for name, parameter in detector.named_parameters():
+        step = -0.01 * (1 + 0.937) * (parameter.grad + 0.0005 * parameter.detach() * (parameter.ndim > 1))
+        torch.testing.assert_close(after[f"detector.{name}"] - before[name], step, rtol=1e-3, atol=3e-7)
+        torch.testing.assert_close(after[f"averaged.{name}"] - before[name], share * step, rtol=1e-3, atol=5e-7)
+
+
+def test_warm_up_and_decay_are_the_papers(train):
+    seen = train(
+        "trainer.max_epochs=10",
+        "schedule.warmup_steps=0",
+        "schedule.warmup_epochs=2",
+        "schedule.nominal_batch=8",
+        "trainer.limit_val_batches=0",
+    )
+    first, middle, last = (seen[index]["groups"] for index in (0, 3, -1))
+    assert (first["kernel"]["lr"], first["bias"]["lr"], first["kernel"]["momentum"]) == (0, 0.1, 0.8)
+    assert [middle["kernel"]["lr"], middle["bias"]["lr"], middle["kernel"]["momentum"]] == pytest.approx(
+        [0.004505, 0.054505, 0.8685]
+    )
+    assert [last["bias"]["lr"], last["kernel"]["momentum"]] == pytest.approx([0.00109, 0.937])
+    assert [last[role]["weight_decay"] for role in ("kernel", "scale", "bias")] == [0.0005, 0, 0]
+    assert seen[2]["updates"] == 3 and seen[-1]["updates"] - seen[-4]["updates"] == 2
+    assert Schedule(warmup_epochs=3, warmup_steps=100).warmth(50, 2, 0.9) == 0.5
+
+
+@pytest.mark.parametrize("limit", ["trainer.max_time=00:00:00:03", "trainer.max_steps=20"])
+def test_the_schedule_fits_other_limits_and_ends_on_a_validation(limit, train):
+    seen = train(
+        "recipe=quick", "data.crop_size=32", "data.batch_size=4", "schedule.warmup_steps=0", limit, "output_dir=run"
+    )
+    clock = stored("run")["clock"]
+    assert clock["progress"] == 1 and (clock["steps"] == 20 if "steps" in limit else clock["seconds"] >= 3)
+    assert seen[0]["groups"]["kernel"]["lr"] == 0.003 and seen[0]["batch"][0].shape[2:] == (32, 32)
+    if "steps" in limit:
+        assert seen[-1]["groups"]["kernel"]["lr"] == pytest.approx(0.003 * 0.05 / 0.6)
+    assert "val/ap" in stored("run")["callbacks"]["RunKeeper"]["history"][-1]
+
+
+def test_time_limits_in_each_form():
+    assert seconds_of("01:00:10:05") == 87_005 and seconds_of("00:10:00") == seconds_of({"minutes": 10}) == 600
+
+
+def test_epochs_differ_and_a_seed_repeats_whatever_the_workers(train):
+    def images(*overrides):
+        return torch.cat(
+            [step["batch"][0] for step in train("trainer.max_epochs=2", "trainer.limit_val_batches=0", *overrides)]
+        )
+
+    with_workers = images("data.workers=2")
+    assert len(with_workers.flatten(1).unique(dim=0)) == 24
+    assert torch.equal(with_workers, images("data.workers=0"))
+    assert not (with_workers == images("seed=1")).flatten(1).all(1).any()
+
+
+def test_mosaic_really_closes_with_live_workers_and_after_a_resume(train, scenes):
+    whole = sorted(len(image.labels) for image in load("visdrone", scenes, "train").splits["train"])
+
+    def unmixed(seen, epoch):
+        return (
+            sorted(
+                count
+                for step in seen
+                if step["epoch"] == epoch
+                for count in step["batch"][1].images.bincount(minlength=4).tolist()
+            )
+            == whole
+        )
+
+    options = (
+        "trainer.max_epochs=4",
+        "augment.close_mosaic=2",
+        "augment.scale=0",
+        "augment.translate=0",
+        "data.workers=2",
+    )
+    at_step(9, crash)
+    with pytest.raises(Crash):
+        train(*options, "output_dir=run")
+    assert [unmixed(Probe.seen, epoch) for epoch in range(3)] == [False, False, True]
+    assert unmixed(train("resume=run/checkpoints/last.ckpt", TRUST), 3)
+
+
+@pytest.mark.parametrize(
+    "recipe", [["schedule.warmup_steps=4", "schedule.nominal_batch=8"], ["recipe=demo", "data.workers=1"]]
+)
+def test_two_epochs_a_kill_and_two_more_equal_four(recipe, train):
+    train("trainer.max_epochs=4", *recipe, "output_dir=straight")
+    at_step(7, crash)
+    with pytest.raises(Crash):
+        train("trainer.max_epochs=4", *recipe, "output_dir=broken")
+    assert len(train("resume=broken/checkpoints/last.ckpt", TRUST)) == 6
+    assert_same_run("straight", "broken")
+    assert len(Path("broken/metrics.csv").read_text().splitlines()) == 5
+
+
+@pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 0), (signal.SIGINT, 4), (signal.SIGTERM, 5)])
+def test_a_signal_leaves_a_checkpoint_and_the_command_that_resumes_it(number, step, train):
+    options = "trainer.max_epochs=3", "schedule.nominal_batch=null"
+    train(*options, "output_dir=straight")
+    handler = signal.getsignal(number)
+    at_step(step, lambda _: signal.raise_signal(number))
+    assert len(train(*options, "output_dir=my run", fails=True)) == step + 1
+    assert signal.getsignal(number) == handler
+    Probe.act = None
+    assert len(train(*shlex.split(train.printed.splitlines()[-1])[2:])) == 8 - step
+    torch.testing.assert_close(stored("my run")["state_dict"], stored("straight")["state_dict"], rtol=0, atol=0)
+    assert len(Path("my run/metrics.csv").read_text().splitlines()) == 4
+
+
+def test_a_finished_run_can_be_lengthened_elsewhere(train):
+    train("trainer.max_epochs=1", "output_dir=short")
+    assert len(train("resume=short/checkpoints/last.ckpt", TRUST, "trainer.max_epochs=2", "output_dir=long")) == 3
+    assert (stored("short")["clock"]["epochs"], stored("long")["clock"]["epochs"]) == (1, 2)
+    assert train("resume=long/checkpoints/last.ckpt", TRUST) == []
+    for overrides, reason in {
+        (): "trust=",
+        (TRUST, "model.scale=m"): "keeps its model.scale",
+        (TRUST, "recipe=quick"): "weights=",
+    }.items():
+        train("resume=short/checkpoints/last.ckpt", *overrides, fails=True)
+        assert reason in train.printed
+
+
+def test_last_advances_while_the_score_falls(train, monkeypatch):
+    monkeypatch.setattr(keeper, "fitness", lambda figures: -len(Probe.seen))
+    train("trainer.max_epochs=4", "output_dir=run")
+    assert (stored("run", "best")["clock"]["steps"], stored("run")["clock"]["steps"]) == (3, 12)
+
+
+def test_a_full_disk_spares_the_last_good_checkpoint(train, monkeypatch):
+    def half_written(content, file):
+        file.write(b"PK")
+        raise OSError(28, "No space left on device")
+
+    at_step(4, lambda _: monkeypatch.setattr(torch, "save", half_written))
+    train("trainer.max_epochs=3", "output_dir=run", fails=True)
+    assert "No space left" in train.printed and stored("run")["clock"]["epochs"] == 1
+    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
+
+
+def test_a_nan_loss_stops_the_run_and_spares_the_best_checkpoint(train):
+    at_step(4, lambda module: next(module.detector.parameters()).data.fill_(torch.nan))
+    train("trainer.max_epochs=3", "output_dir=run", fails=True)
+    assert "epoch 2: the loss became NaN" in train.printed
+    assert stored("run", "best")["clock"]["steps"] == 3 and all(
+        x.isfinite().all() for x in stored("run", "best")["state_dict"].values()
+    )
+
+
+def test_a_second_run_overwrites_nothing(train, cli, scenes):
+    train("trainer.max_epochs=1", "output_dir=run")
+    before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
+    train("trainer.max_epochs=1", "output_dir=run", "seed=1", fails=True)
+    assert "resume=run/checkpoints/last.ckpt" in train.printed
+    assert "overwrite" in cli.refused(
+        "eval", "checkpoint=run/checkpoints/best.ckpt", f"data.root={scenes}", "output_dir=run"
+    )
+    assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
+
+
+def test_weights_of_another_class_count_load_where_they_match(train, cli):
+    train("trainer.max_epochs=1", "output_dir=ten")
+    start = []
+    at_step(0, lambda module: start.append(copy.deepcopy(module.detector.state_dict())))
+    printed = cli(
+        "train",
+        *TINY,
+        "data=demo",
+        "data.train_images=4",
+        "data.val_images=2",
+        PROBE,
+        "trainer.max_epochs=1",
+        "weights=ten/checkpoints/best.ckpt",
+    )
+    outputs = [f"head.outputs.{level}.conv.{name}" for level in range(2) for name in ("weight", "bias")]
+    assert f"Left as initialised: {', '.join(outputs)}\n" in printed
+    source = stored("ten", "best")["state_dict"]
+    assert all(
+        torch.equal(value, source[f"averaged.{name}"]) for name, value in start[0].items() if name not in outputs
+    )
+
+
+def test_the_backbone_can_learn_more_slowly(train):
+    train("trainer.max_epochs=1", "optimizer.name=adamw", "optimizer.backbone_lr_factor=0.1", "output_dir=run")
+    assert [group["peak_lr"] for group in stored("run")["optimizer_states"][0]["param_groups"]] == pytest.approx(
+        [0.01, 0.001] * 3
+    )
+
+
+def test_bf16_training_runs_with_deformable_convolutions(train):
+    train(
+        "trainer.max_epochs=1",
+        "trainer.limit_train_batches=1",
+        "precision=bf16",
+        "model.dyhead.blocks=1",
+        "output_dir=run",
+    )
+    assert read_json("run/run.json")["precision"] == "bf16-mixed"
+
+
+def test_muon_moves_as_timms_does():
+    torch.manual_seed(0)
+    ours, theirs = torch.zeros(16, 8, 3, 3, requires_grad=True), torch.zeros(16, 8, 3, 3, requires_grad=True)
+    optimizers = (
+        Muon([ours], 0.01, 0.95),
+        timm.optim.Muon(
+            [theirs], 0.01, momentum=0.95, nesterov=True, ns_coefficients="original", adjust_lr_fn="match_rms_adamw"
+        ),
+    )
+    for gradient in torch.randn(3, 16, 8, 3, 3):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
