@@ -76,4 +76,5 @@ def check_arguments(name: str, function: Any, arguments: Collection[str]) -> Non
 def build_detector(model: Mapping[str, Any], num_classes: int) -> Any:
     from lightning_det.models import Detector
 
-    return Detector(num_classes, model["levels"], **{stage: build(model.get(stage)) or None for stage in STAGES})
+    stages: dict[str, Any] = {stage: build(model.get(stage)) or None for stage in STAGES}
+    return Detector(num_classes, model["levels"], **stages)

@@ -98,7 +98,8 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         raise UserError(f"{path} is neither a lightning-det checkpoint nor a YOLOv5 one.")
     if version > FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade lightning-det."
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade lightning-det."
         )
     try:
         model, description = without_downloads(content.pop("model")), Description(**content.pop("description"))

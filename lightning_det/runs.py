@@ -92,7 +92,8 @@ def read_record(folder: Path) -> dict[str, Any]:
         raise UserError(f"{folder / RECORD} is not a run's record ({error}).") from error
     if version > FORMAT_VERSION:
         raise UserError(
-            f"{folder} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade lightning-det."
+            f"{folder} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade lightning-det."
         )
     return record
 

@@ -26,7 +26,7 @@ SHARED = Path(os.environ.get("LIGHTNING_DET_SHARED", REPOSITORY.parent / "shared
 # A version-1 run of a very small SMT-YOLOv5 on the demo scenes; tests/fixtures/README.md has its command.
 STORED_RUN = REPOSITORY / "tests/fixtures/run_v1"
 TRAINED = STORED_RUN / "checkpoints/last.ckpt"
-SMALL = ["model.width=0.125", "data.image_size=64", "data.batch_size=4", "plots=false"]
+SMALL = ["model.width=0.125", "data.image_size=64", "data.batch_size=4", "plots=false", "precision=fp32"]
 TINY = [*SMALL, "model.levels=[3,4]"]
 
 
@@ -121,13 +121,15 @@ def write_as(format, dataset, root):
             rows = [(*box, label) for box, label in zip(*(column.tolist() for column in image.objects()), strict=True)]
             if format == "yolo":
                 lines = [
-                    f"{c} {(a + x) / 2 / width:.6f} {(b + y) / 2 / height:.6f} {(x - a) / width:.6f} {(y - b) / height:.6f}"
+                    f"{c} {(a + x) / 2 / width:.6f} {(b + y) / 2 / height:.6f} {(x - a) / width:.6f} "
+                    f"{(y - b) / height:.6f}"
                     for a, b, x, y, c in rows
                 ]
                 (folder / "labels" / f"{image.path.stem}.txt").write_text("\n".join(lines))
             elif format == "voc":
                 objects = "".join(
-                    f"<object><name>{escape(names[c])}</name><bndbox><xmin>{a}</xmin><ymin>{b}</ymin><xmax>{x}</xmax><ymax>{y}</ymax></bndbox></object>"
+                    f"<object><name>{escape(names[c])}</name><bndbox>"
+                    f"<xmin>{a}</xmin><ymin>{b}</ymin><xmax>{x}</xmax><ymax>{y}</ymax></bndbox></object>"
                     for a, b, x, y, c in rows
                 )
                 size = f"<size><width>{width}</width><height>{height}</height></size>"

@@ -14,7 +14,10 @@ from tests.support import TINY, TRAINED, add_visdrone_image, config_of, read_jso
 
 
 def test_help_has_options_and_an_example_and_imports_nothing_heavy():
-    code = "import sys; from lightning_det.cli.main import *; [main([c, '--help']) for c in COMMANDS]; print({'torch', 'numpy', 'hydra'} & set(sys.modules))"
+    code = (
+        "import sys; from lightning_det.cli.main import *; [main([c, '--help']) for c in COMMANDS]; "
+        "print({'torch', 'numpy', 'hydra'} & set(sys.modules))"
+    )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed.count("Example: ") == len(COMMANDS) and "image_size" in printed and printed.endswith("set()\n")
 

@@ -172,7 +172,10 @@ def test_hostile_class_names_stay_text(cli):
 
 def test_inference_does_not_import_lightning():
     write_image(Path("a.png"), SCENE)
-    code = "import sys; from lightning_det.cli.main import main; main(sys.argv[1:]); print({'lightning', 'pytorch_lightning', 'torch'} & set(sys.modules))"
+    code = (
+        "import sys; from lightning_det.cli.main import main; main(sys.argv[1:]); "
+        "print({'lightning', 'pytorch_lightning', 'torch'} & set(sys.modules))"
+    )
     result = subprocess.run(
         [sys.executable, "-c", code, "predict", f"checkpoint={TRAINED}", "source=a.png"],
         capture_output=True,

@@ -140,7 +140,10 @@ def test_twenty_kills_lose_no_finished_epoch_and_change_nothing(scenes):
 
 def peak_gigabytes(*words):
     """Through a small process in between, since a child's peak starts from its parent's size."""
-    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
     result = subprocess.run(
         [sys.executable, "-c", measure, *program(*words)], stdout=subprocess.PIPE, text=True, check=True
     )

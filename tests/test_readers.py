@@ -80,6 +80,7 @@ def test_visdrone_categories(tmp_path):
         ("visdrone", "1,2,3,4,1,12,0,0", "category 12"),
         ("visdrone", "1,2,,4,1,1,0,0", "'' is not"),
         ("visdrone", "1,2,3,4", "4 values"),
+        ("visdrone", "#N/A,2,3,4,1,1,0,0", "'#N/A' is not"),
         ("yolo", "10 0.5 0.5 0.1 0.1", "class 10"),
         ("yolo", "1.5 0.5 0.5 0.1 0.1", "class 1.5"),
         ("yolo", "1 50 50 10 10", "pixels"),

@@ -90,7 +90,14 @@ def test_a_model_trained_on_native_crops_predicts_in_tiles(cli, scenes):
     )
     assert Predictor.load("run/checkpoints/best.ckpt").settings.tiling.scales == (1.5,)
     assert Predictor.load("run/checkpoints/best.ckpt", tiling=False).settings.tiling is None
-    cli("eval", "checkpoint=run/checkpoints/best.ckpt", f"data.root={scenes}", "output_dir=out", "plots=false")
+    cli(
+        "eval",
+        "checkpoint=run/checkpoints/best.ckpt",
+        f"data.root={scenes}",
+        "output_dir=out",
+        "plots=false",
+        "precision=fp32",
+    )
     assert read_json("out/metrics.json")["coco"]["ap50"] == pytest.approx(
         read_json("run/metrics.json")["coco"]["ap50"], abs=1e-4
     )

@@ -88,6 +88,7 @@ def test_a_run_leaves_everything_it_promises(train, cli, scenes):
             f"data.root={scenes}",
             f"split={split}",
             "output_dir=again",
+            "precision=fp32",
             "plots=false",
         )
         for protocol in ("coco", "visdrone", "yolov5"):

@@ -109,7 +109,7 @@ def is_group(override: str, folders: Sequence[str] = ()) -> bool:
     return (
         group == "sweeps"
         or group.startswith("hydra/")
-        or any(Path(folder, group).is_dir() for folder in [CONF, *folders])
+        or any(Path(folder, group).is_dir() for folder in [str(CONF), *folders])
     )
 
 
@@ -129,7 +129,11 @@ def check_choices(arguments: Arguments) -> None:
         group, value = key_of(override).partition("@")[0], override.partition("=")[2]
         if is_group(override, arguments.folders) and not group.startswith("hydra") and re.fullmatch(r"[\w.,-]+", value):
             known = sorted(
-                {name for folder in [CONF, HOME, *arguments.folders] for name in options_of(Path(folder, group))}
+                {
+                    name
+                    for folder in [str(CONF), str(HOME), *arguments.folders]
+                    for name in options_of(Path(folder, group))
+                }
             )
             for choice in value.split(",") if arguments.multirun else [value]:
                 if choice != "null":

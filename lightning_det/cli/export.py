@@ -55,7 +55,8 @@ def run(words: Sequence[str]) -> None:
     batch = calibration[0] if calibration else np.stack(scenes)
     scores, pixels = export.difference(detector, path, batch)
     print(
-        f"Largest difference from PyTorch at {batch.shape[2]} x {batch.shape[1]}: {scores:.1e} in score, {pixels:.1e} px in the best boxes"
+        f"Largest difference from PyTorch at {batch.shape[2]} x {batch.shape[1]}: {scores:.1e} in score, "
+        f"{pixels:.1e} px in the best boxes"
     )
     if not calibration and not (scores <= SCORE_TOLERANCE and pixels <= PIXEL_TOLERANCE):
         raise UserError(f"{path} does not match PyTorch. Don't ship it.")

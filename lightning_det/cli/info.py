@@ -25,7 +25,8 @@ def run(words: Sequence[str]) -> None:
     write_json(folder / "model.json", cost)
     print(f"{cost['parameters']:,} parameters for {len(names)} classes")
     print(
-        f"{cost['gflops']:.2f} GFLOPs at {size} x {size}; {cost['gflops_without_deformable']:.2f} without deformable convolutions"
+        f"{cost['gflops']:.2f} GFLOPs at {size} x {size}; "
+        f"{cost['gflops_without_deformable']:.2f} without deformable convolutions"
     )
     print("Head inputs: " + ", ".join(f"P{spec.level} with {spec.channels} channels" for spec in detector.specs))
     print(f"Written to {folder / 'model.json'}")

@@ -1,6 +1,7 @@
 """The `lightning-det` command. A command's module is imported only when it runs."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -33,6 +34,8 @@ class _Printer(logging.Handler):
 
 def _set_up_process() -> None:
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
     own = logging.getLogger("lightning_det")
     own.handlers, own.propagate = [_Printer()], False

@@ -33,7 +33,7 @@ def _latest(overrides: Sequence[str]) -> list[str]:
 
 
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in ours.items():
         if isinstance(value, dict) and isinstance(theirs.get(key), dict):
             found |= _differences(value, theirs[key], f"{prefix}{key}.")

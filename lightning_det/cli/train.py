@@ -33,7 +33,7 @@ def _resumed(arguments: Arguments) -> dict[str, Any]:
         }
     except HydraException as error:
         raise UserError(str(error).partition("\n")[0]) from error
-    stored = load_checkpoint(typed["resume"]).rest
+    stored = load_checkpoint(str(typed["resume"])).rest
     if "optimizer_states" not in stored:
         raise UserError(
             f"{typed['resume']} holds no optimiser state. Resume from last.ckpt, or start from it with weights=."

@@ -70,7 +70,8 @@ def fit_anchors(sizes: np.ndarray, count: int, method: str = "kmeans++", generat
 def choose_anchors(
     settings: Mapping[str, Any], levels: Sequence[int], image_size: int, sizes: np.ndarray | None, is_visdrone: bool
 ) -> list[Any]:
-    """[levels][anchors][2] in input pixels. Without `sizes`, anchors that need a fit get placeholders of their shape."""
+    """[levels][anchors][2] in input pixels. Without `sizes`, "
+    "anchors that need a fit get placeholders of their shape."""
     require_choice("anchors.fit", settings["fit"], ("auto", "always", "never"))
     require_range("anchors.per_level", settings["per_level"], 1, 16, whole=True)
     pinned = [(settings["sizes"] or {}).get(f"p{level}") for level in levels]

@@ -49,7 +49,8 @@ def _unpack(path: Path, folder: Path) -> None:
                 )
             if size > shutil.disk_usage(folder).free:
                 raise UserError(
-                    f"{path}: needs {size / 2**30:.1f} GiB in {folder.parent}. Set LIGHTNING_DET_CACHE to a larger disk."
+                    f"{path}: needs {size / 2**30:.1f} GiB in {folder.parent}. "
+                    "Set LIGHTNING_DET_CACHE to a larger disk."
                 )
             for member in members:
                 name = PureWindowsPath(member.filename)

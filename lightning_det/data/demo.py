@@ -24,7 +24,7 @@ def _landscape(rng: np.random.Generator) -> np.ndarray:
     patches = np.array(GROUNDS[rng.integers(len(GROUNDS))]) + rng.normal(0, 9, (6, 6, 1)) + rng.normal(0, 3, (6, 6, 3))
     image = cv2.resize(patches, (size, size), interpolation=cv2.INTER_CUBIC).clip(0, 255).astype(np.uint8)
     for _ in range(rng.integers(1, 4)):
-        x, y, width, height = *rng.integers(0, size, 2).tolist(), *rng.integers(26, 44, 2).tolist()
+        (x, y), (width, height) = rng.integers(0, size, 2).tolist(), rng.integers(26, 44, 2).tolist()
         cv2.rectangle(image, (x + 2, y + 2), (x + width + 2, y + height + 2), (52, 58, 50), -1)
         cv2.rectangle(
             image, (x, y), (x + width, y + height), (np.array([140, 112, 100]) + rng.integers(-20, 20)).tolist(), -1
@@ -48,11 +48,12 @@ def _sprite(label: int, rng: np.random.Generator) -> np.ndarray:
     else:
         sprite[width // 2 - 1 : width // 2 + 1, length // 2 - 1 : length // 2 + 1] = (36, 26, 20)
         sprite[:: width - 1, :: length - 1] = (90, 96, 80)
-    return np.rot90(sprite, rng.integers(4))
+    return np.rot90(sprite, int(rng.integers(4)))
 
 
 def draw_scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, list[int]]:
-    image, boxes, labels = _landscape(rng), np.zeros((0, 4)), []
+    image, boxes = _landscape(rng), np.zeros((0, 4))
+    labels: list[int] = []
     for label in rng.integers(len(CLASS_NAMES), size=rng.integers(6, 18)).tolist():
         sprite = _sprite(label, rng)
         height, width = sprite.shape[:2]

@@ -71,7 +71,7 @@ def _decode(path: Path, flags: int) -> np.ndarray:
 
 
 def read_image(path: Path, at_least: tuple[int, int] | None = None) -> np.ndarray:
-    """With `at_least` (width, height), a JPEG may come at a half, quarter or eighth of its size, which decodes faster."""
+    """With `at_least` (width, height), a JPEG may come at a half, quarter or eighth of its size, which is faster."""
     header = read_header(path)
     if at_least and header.is_jpeg:
         for factor, flags in _REDUCED_DECODING.items():

@@ -41,38 +41,40 @@ def _root(format: str, root: str) -> Path:
     return path
 
 
-def _read(settings: Mapping[str, Any], splits: Collection[str], required: Collection[str]) -> Dataset:
-    format, root = settings["format"], settings.get("root")
+def _read(settings: Mapping[str, Any], splits: Collection[str]) -> Dataset:
+    format, root, ordered = settings["format"], settings.get("root"), [split for split in SPLITS if split in splits]
     require_choice("data.format", format, [*READERS, "demo"])
     if format == "demo":
         if root is not None:
             raise UserError("The demo data is generated and takes no data.root. Add data=visdrone, yolo, coco or voc.")
-        return yolo.read(demo_root(), splits)
-    if root is not None:
-        return READERS[format].read(_root(format, str(root)), splits)
-    if format != "visdrone":
+        dataset = yolo.read(demo_root(), ordered)
+    elif root is not None:
+        dataset = READERS[format].read(_root(format, str(root)), ordered)
+    elif format == "visdrone":
+        dataset = visdrone.read(download_visdrone(settings["url"], ordered), ordered)
+    else:
         raise UserError(f"data={format} needs data.root=DIR.")
-    return visdrone.read(download_visdrone(settings["url"], required or splits), splits)
+    dataset.splits = {name: split for name, split in dataset.splits.items() if len(split)}
+    return dataset
+
+
+def _with_validation(settings: Mapping[str, Any], splits: set[str]) -> Dataset:
+    """Without a validation split, or with `holdout`, one is cut from train."""
+    dataset = _read(settings, splits - {"val"} | {"train"} if settings.get("holdout") else splits | {"val"})
+    if not dataset.splits.keys() & {"train", "val"} and "train" not in splits:
+        dataset = _read(settings, splits | {"train"})
+    if "train" in dataset.splits and "val" not in dataset.splits:
+        require_range("data.val_fraction", fraction := settings.get("val_fraction", 0.2), 0, 1)
+        cut = hold_out(dataset.splits["train"], fraction, settings.get("split_seed", 0))
+        dataset.splits["train"], dataset.splits["val"] = cut
+        log.info("Validating on %d images held out of train.", len(cut[1]))
+    return dataset
 
 
 def load_dataset(settings: Mapping[str, Any], required: Collection[str], optional: Collection[str] = ()) -> Dataset:
-    """Only the named splits are read. Without a validation split, or with `holdout`, one is cut from train."""
+    """Only the named splits are read, and what it takes to tell train from val."""
     wanted = [split for split in SPLITS if split in (*required, *optional)]
-    holdout = bool(settings.get("holdout")) and bool({"train", "val"} & set(wanted))
-    sources = list(dict.fromkeys("train" if holdout and split == "val" else split for split in wanted))
-    dataset = _read(settings, sources, [split for split in sources if split in required or holdout])
-    dataset.splits = {name: split for name, split in dataset.splits.items() if len(split)}
-    if "val" not in dataset.splits and (holdout or {"train", "val"} & set(required)):
-        if not {"train", "val"} <= set(wanted) and not holdout:
-            # Whether there is a validation split decides what train is, so read both.
-            both = _read(settings, ["train", "val"], required)
-            both.splits = {name: split for name, split in both.splits.items() if len(split)} | dataset.splits
-            dataset = both
-        if "train" in dataset.splits and "val" not in dataset.splits:
-            require_range("data.val_fraction", fraction := settings.get("val_fraction", 0.2), 0, 1)
-            cut = hold_out(dataset.splits["train"], fraction, settings.get("split_seed", 0))
-            dataset.splits["train"], dataset.splits["val"] = cut
-            log.info("Validating on %d images held out of train.", len(cut[1]))
+    dataset = (_with_validation if {"train", "val"} & set(required) else _read)(settings, set(wanted))
     if missing := [split for split in required if split not in dataset.splits]:
         raise UserError(f"{settings.get('root')} has no images for the {missing[0]} split.")
     dataset.splits = {name: _limited(dataset.splits[name], name, settings) for name in wanted if name in dataset.splits}

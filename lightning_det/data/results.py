@@ -28,7 +28,8 @@ def _image_lookup(split: Split) -> dict[str, int]:
 
 
 def _from_folder(folder: Path, split: Split, classes: int) -> tuple[Found, set[str]]:
-    images, found, strangers = _image_lookup(split), {}, set()
+    images, strangers, unscored = _image_lookup(split), set(), 0
+    found: Found = {}
     for file in files_below(folder, {".txt"}):
         index = images.get(file.relative_to(folder).with_suffix("").as_posix(), images.get(file.stem))
         if index is None:
@@ -36,11 +37,13 @@ def _from_folder(folder: Path, split: Split, classes: int) -> tuple[Found, set[s
         elif index in found:
             raise UserError(f"{file}: a second result file for {split[index].name}.")
         else:
-            found[index] = [
-                (*box, score, category - 1)
-                for _, box, score, category in visdrone.read_rows(file)
-                if 1 <= category <= classes
-            ]
+            rows = visdrone.read_rows(file)
+            found[index] = [(*box, score, category - 1) for _, box, score, category in rows if 1 <= category <= classes]
+            unscored += len(rows) - len(found[index])
+    if unscored:
+        log.warning(
+            "Passed over %d rows whose category is not from 1 to %d. Categories count from 1.", unscored, classes
+        )
     return found, strangers
 
 

@@ -15,7 +15,7 @@ from lightning_det.structures import IGNORE_MASK_STRIDE, Targets
 
 
 class Ticket(NamedTuple):
-    index: int
+    sample: int
     seed: int
     epoch: int
     mosaic: bool  # carried here so that live workers see it close
@@ -68,8 +68,8 @@ class FrameSamples(torch.utils.data.Dataset[Sample]):
         return len(self.frames.split)
 
     def __getitem__(self, ticket: Ticket) -> Sample:
-        rng = np.random.default_rng([ticket.seed, ticket.epoch, ticket.index])
-        sample = self._compose(ticket.index, ticket.mosaic, rng)
+        rng = np.random.default_rng([ticket.seed, ticket.epoch, ticket.sample])
+        sample = self._compose(ticket.sample, ticket.mosaic, rng)
         if ticket.mosaic and rng.random() < self.augment.mixup:
             other, share = self._compose(int(rng.integers(len(self))), True, rng), rng.beta(32, 32)
             blend = (sample.image * np.float32(share) + other.image * np.float32(1 - share)).round().astype(np.uint8)

@@ -73,17 +73,20 @@ def _size_advice(split: Mapping[str, Any], image_size: int) -> list[str]:
     advice = []
     if tiny > 0.15:
         advice.append(
-            f"{tiny:.0%} of the objects are under {TINY} px: use a model with P2, such as +experiment=yolov5s_p2 or smt_yolov5."
+            f"{tiny:.0%} of the objects are under {TINY} px: use a model with P2, "
+            "such as +experiment=yolov5s_p2 or smt_yolov5."
         )
     if median < COMFORTABLE and frame > image_size:
         wanted = round_up(int(min(frame, image_size * COMFORTABLE / median)), 32)
         if wanted <= LARGEST_SENSIBLE_SIZE:
             advice.append(
-                f"The median object is {median:.0f} px: data.image_size={wanted} makes it {median * wanted / image_size:.0f} px."
+                f"The median object is {median:.0f} px: data.image_size={wanted} makes it "
+                f"{median * wanted / image_size:.0f} px."
             )
         if frame >= 2 * image_size:
             advice.append(
-                f"Frames shrink {frame / image_size:.1f} times: predict with tiling=on, and train on crops with data.frame_scale=1."
+                f"Frames shrink {frame / image_size:.1f} times: predict with tiling=on, "
+                "and train on crops with data.frame_scale=1."
             )
     if split["too_small"]:
         advice.append(

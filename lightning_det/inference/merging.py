@@ -70,7 +70,7 @@ def _join_tiles(views: Sequence[View], found: Sequence[Detections], settings: Se
     for view, part in zip(views, found, strict=True):
         cuts = _seam_cuts(part, view)
         short = np.tile(part.boxes[:, 2:] - part.boxes[:, :2], 2) < settings.tiling.overlap - 2 * SEAM_MARGIN
-        whole.append(part[~cuts.any(1)])
+        whole.append(part[cuts.sum(1) == 0])
         pieces.append(part[cuts.any(1) & ~(cuts & short).any(1) & (part.scores > VOTING_CONFIDENCE)])
         windows += [view.window] * len(pieces[-1])
     return Detections.concatenate([*whole, _stitch(Detections.concatenate(pieces), np.reshape(windows, (-1, 4)))])
@@ -103,8 +103,10 @@ def merge_views(
     for sweep in range(views[-1].sweep + 1):
         own = [index for index, view in enumerate(views) if view.sweep == sweep]
         joined = _join_tiles([views[index] for index in own], [found[index] for index in own], settings)
-        size = np.float32(views[own[0]].size * 2)
-        sweeps.append(Detections(joined.boxes / size * np.float32((width, height) * 2), joined.scores, joined.labels))
+        size = np.array(views[own[0]].size * 2, np.float32)
+        sweeps.append(
+            Detections(joined.boxes / size * np.array((width, height) * 2, np.float32), joined.scores, joined.labels)
+        )
         scales.append(size[0] / width)
     merged = sweeps[0] if len(views) == 1 else _fuse(sweeps, np.array(scales), settings)
     return merged[merged.scores > settings.confidence][: settings.max_detections]

@@ -29,10 +29,10 @@ class View(NamedTuple):
 
     def to_scaled_image(self, boxes: np.ndarray, stride: int) -> np.ndarray:
         """From the network's padded input."""
-        boxes = clip_boxes(boxes - np.float32(margins(*self.extent, stride) * 2), *self.extent)
+        boxes = clip_boxes(boxes - np.array(margins(*self.extent, stride) * 2, np.float32), *self.extent)
         if self.mirrored:
             boxes[:, [0, 2]] = self.extent[0] - boxes[:, [2, 0]]
-        return boxes + np.float32(self.window[:2] * 2)
+        return boxes + np.array(self.window[:2] * 2, np.float32)
 
 
 def tile_spans(length: int, size: int, overlap: int, stride: int) -> list[tuple[int, int]]:

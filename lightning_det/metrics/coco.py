@@ -28,7 +28,7 @@ def _precision_table(comparison: Comparison, cap: int) -> np.ndarray:
         iscrowd=split.ignored[rows],
     )
     found = truth.load_res(np.c_[comparison.images, to_xywh(comparison.boxes), comparison.scores, comparison.labels])
-    evaluation = hotcoco.COCOeval(truth, found, "bbox")
+    evaluation: Any = hotcoco.COCOeval(truth, found, "bbox")
     evaluation.params.maxDets = [cap]
     evaluation.evaluate()
     evaluation.accumulate()

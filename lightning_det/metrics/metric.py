@@ -27,7 +27,7 @@ class DetectionMetric(torchmetrics.Metric):
 
     def update(self, indices: Sequence[int], detections: Sequence[Detections]) -> None:
         # Each image opens with a row of label -1, so that one with no detections is still seen.
-        tables = [np.zeros((0, 7))]
+        tables: list[Any] = [np.zeros((0, 7))]
         for index, found in zip(indices, detections, strict=True):
             tables += [
                 [[index, 0, 0, 0, 0, 0, -1]],

@@ -115,7 +115,7 @@ def _backward(
     grad: Tensor, x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stride: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     samples, matrix = _Samples(x, offset, mask, stride), _as_matrix(weight)
-    batch, channels, height, width = x.shape
+    batch, channels, height, _ = x.shape
     grad = grad.permute(0, 2, 3, 1).reshape(-1, len(weight))
     rows = samples.rows.float()
     grad_rows, grad_matrix = torch.zeros_like(rows), torch.zeros_like(matrix, dtype=torch.float32)

@@ -135,5 +135,6 @@ def write_report(
         writer.writeheader()
         writer.writerows(lines)
     print(
-        f"{_markdown_table(tables[0])}\n\nThe report is {output / 'report.html'}, with CSV, Markdown and LaTeX beside it."
+        f"{_markdown_table(tables[0])}\n\nThe report is {output / 'report.html'}, with CSV, "
+        "Markdown and LaTeX beside it."
     )

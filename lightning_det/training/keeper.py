@@ -42,7 +42,7 @@ class RunKeeper(lightning.Callback):
         self.best_evaluation: Evaluation | None = None
         self.sums: dict[str, Any] = {}
         self.losses: dict[str, float] = {}
-        self.signal = 0
+        self.signal, self.signalled_at = 0, 0.0
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -72,7 +72,7 @@ class RunKeeper(lightning.Callback):
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, batch_idx: int) -> None:
         if self.plots and trainer.is_global_zero and not module.clock["steps"]:
-            draw_batch(*batch, module.description.class_names, self.folder / "plots/train_batch.jpg")
+            draw_batch(batch[0], batch[1], module.description.class_names, self.folder / "plots/train_batch.jpg")
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         module.count_batch()
@@ -97,7 +97,8 @@ class RunKeeper(lightning.Callback):
 
     def _diverged(self, what: str, module: Any) -> None:
         raise UserError(
-            f"Training stopped in epoch {module.clock['epochs'] + 1}: the {what} became NaN or infinite. The checkpoints "
+            f"Training stopped in epoch {module.clock['epochs'] + 1}: the {what} became NaN or infinite. "
+            "The checkpoints "
             "are from before that. Try a lower optimizer.lr, or trainer.precision=32."
         )
 

@@ -103,11 +103,9 @@ def log_results(
     }
     per_class = [[name, *(row[key] for key in COLUMNS)] for name, row in coco["per_class"].items()]
     recalls = np.linspace(0, 1, 101).tolist()
-    run.log({
-        "per_class": wandb.Table(["class", *COLUMNS], data=per_class),
-        "precision_recall": wandb.plot.line_series(recalls, list(curves.values()), list(curves), "Precision at IoU 0.5", "recall"),
-        "predictions": overlays,
-    })  # fmt: skip
+    table = wandb.Table(["class", *COLUMNS], data=per_class)
+    plot = wandb.plot.line_series(recalls, list(curves.values()), list(curves), "Precision at IoU 0.5", "recall")
+    run.log({"per_class": table, "precision_recall": plot, "predictions": overlays})
     run.summary.update({**cost, **{f"best/{key}": coco[key] for key in COLUMNS}})
     if config["logger"]["checkpoint"]:
         run.log_artifact(folder / runs.BEST, name=f"model-{run.id}", type="model")

@@ -54,7 +54,8 @@ def _refuse_to_overwrite(config: Mapping[str, Any]) -> None:
     if folder and folder.resolve() != _home_of(config["resume"]):
         if (folder / runs.LAST).exists():
             raise UserError(
-                f"{folder} holds a run already. Choose another output_dir, or continue with resume={folder / runs.LAST}."
+                f"{folder} holds a run already. Choose another output_dir, "
+                f"or continue with resume={folder / runs.LAST}."
             )
         # A run that died before its first checkpoint has nothing to lose.
         unfinished = (folder / runs.RECORD).exists() and not runs.read_record(folder)["finished"]

@@ -56,7 +56,7 @@ def _categories(path: Path, document: dict[str, Any]) -> dict[int, str]:
     used = {str(item["category_id"]) for item in document["annotations"]}
     parents = {str(category.get("supercategory")) for category in categories}
     names = {
-        int(number(category["id"], f"{path}, categories")): str(category["name"])
+        int(number(category["id"], f"{path}, categories")): str(category["name"]).strip()
         for category in categories
         # Roboflow lists the project's own name first, as the parent of the real classes.
         if category.get("supercategory") != "none"
@@ -114,7 +114,7 @@ def read(root: Path, wanted: Collection[str]) -> Dataset:
         path: split_named_in(Path(path.name) if root.is_file() else path.relative_to(root)) for path in _files(root)
     }
     if not any(named.values()):
-        named = dict.fromkeys(named, "train")
+        named = dict.fromkeys(named, split_named_in(Path((root.parent if root.is_file() else root).name)) or "train")
     dataset = Dataset("coco", [], {})
     for split in wanted:
         documents = {path: read_json_file(path) for path, name in named.items() if name == split}

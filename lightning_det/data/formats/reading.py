@@ -56,7 +56,8 @@ def number_rows(path: Path) -> Iterator[tuple[int, list[float]]]:
         raise UserError(f"{path}: more than the limit of {MAX_BOXES:,} boxes in an image.")
     for line_number, line in enumerate(lines, 1):
         line = line.rstrip(",; \t").replace('"', "")
-        if not line.strip() or line.lstrip().startswith("#"):
+        # A comment has a space after its sign; `#N/A` is a spreadsheet's error, and must not pass as one.
+        if not line.strip() or line.lstrip().startswith("# "):
             continue
         fields = line.split(";" if ";" in line else "," if "," in line else None)
         try:

@@ -14,7 +14,7 @@ OTHERS = 11
 COLUMNS = "left, top, width, height, score, category, truncation, occlusion"
 
 
-def read_rows(path: Path) -> list[tuple[int, tuple[float, ...], float, int]]:
+def read_rows(path: Path) -> list[tuple[int, tuple[float, float, float, float], float, int]]:
     """Line, box, score and category of each row of an annotation or result file."""
     rows = []
     for line, values in number_rows(path):

@@ -47,7 +47,7 @@ def read_annotation(path: Path, classes: dict[str, int]) -> Rows:
 
 def _listed_splits(root: Path) -> dict[str, str]:
     """Image stems by the lists in ImageSets/Main. Later lists win, so trainval yields to val."""
-    splits = {}
+    splits: dict[str, str] = {}
     for folder in (root / "ImageSets/Main", *root.glob("*/ImageSets/Main")):
         for name, split in (("trainval", "train"), ("train", "train"), ("test", "test"), ("val", "val")):
             if (folder / f"{name}.txt").is_file():
@@ -62,7 +62,8 @@ def read(root: Path, wanted: Collection[str]) -> Dataset:
     by_stem = defaultdict(list)
     for path in annotations:
         by_stem[path.stem].append(path)
-    listed, builders, used = _listed_splits(root), defaultdict(SplitBuilder), set()
+    listed, used = _listed_splits(root), set()
+    builders: dict[str, SplitBuilder] = defaultdict(SplitBuilder)
     for image in files_below(root, IMAGE_SUFFIXES):
         relative = image.relative_to(root)
         if any(part.startswith("Segmentation") for part in relative.parts):
@@ -75,8 +76,12 @@ def read(root: Path, wanted: Collection[str]) -> Dataset:
         ]
         file = max(candidates, key=lambda path: _kinship(path, image), default=None)
         used.add(file)
-        split = listed.get(image.stem, listed.get(image.name)) if listed else folder_split or "train"
-        if split in wanted:
+        split = (
+            listed.get(image.stem, listed.get(image.name))
+            if listed
+            else folder_split or split_named_in(Path(root.name)) or "train"
+        )
+        if split and split in wanted:
             inner = [
                 part
                 for part in relative.parts[:-1]

@@ -1,5 +1,7 @@
 """Attention blocks. Each takes its input's width and keeps the shape, so it fits any slot."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -46,8 +48,9 @@ class SimAM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         deviation = (x - spatial_mean(x)).square()
-        variance = deviation.sum((2, 3), keepdim=True) / torch.sym_max(x.shape[2] * x.shape[3] - 1, 1)
-        return x * (deviation / (4 * (variance + self.regulariser)) + 0.5).sigmoid()
+        others: Any = torch.sym_max(x.shape[2] * x.shape[3] - 1, 1)
+        variance = deviation.sum((2, 3), keepdim=True) / others
+        return x * torch.sigmoid(deviation / (4 * (variance + self.regulariser)) + 0.5)
 
 
 class CoordinateAttention(nn.Module):
