@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from hypothesis import settings
 
 from lightning_det.cli.main import main
@@ -24,7 +25,8 @@ def isolated_environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder_and_seed(tmp_path, monkeypatch):
+    torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
 
 

@@ -46,7 +46,8 @@ def disturb(detector):
             tensor.normal_(0, 0.05 if tensor.ndim > 1 else 0.7)
     for module in detector.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
+            # Small gains keep a random network from being chaotic, which would amplify rounding.
+            module.momentum, module.weight.data = 1.0, module.weight.data * 0.3
     with torch.no_grad():
         detector.train()(torch.rand(4, 3, 128, 128))
     return detector.eval()

@@ -15,6 +15,7 @@ from lightning_det.data.formats import visdrone
 from lightning_det.data.images import Header, read_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.losses import AnchorLoss, ShapeAssigner
+from lightning_det.training.keeper import RunKeeper
 from tests.support import TINY, add_visdrone_image, load, read_json, targets_of, visdrone_text, write_as
 
 COCO = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
@@ -183,7 +184,12 @@ def test_the_demo_learns(seed, cli):
 @pytest.mark.parametrize(
     "model", ["smt_yolov5", "dms_yolov5", "yolov8n", "smt_yolov8n", "yolov7", "yolov3", "yolov5s model/backbone=timm"]
 )
-def test_a_model_overfits_a_few_real_crops(model, shared, cli, tmp_path):
+def test_a_model_overfits_a_few_real_crops(model, shared, cli, tmp_path, monkeypatch):
+    # An epoch is one step here, and saving after each would take longer than training.
+    save = RunKeeper._save
+    monkeypatch.setattr(
+        RunKeeper, "_save", lambda self, trainer, *rest: trainer.should_stop and save(self, trainer, *rest)
+    )
     split, side = load("visdrone", shared / "visdrone", "val").splits["val"], 96
     for index in (0, 150, 300, 450):
         image = split[index]
@@ -211,7 +217,7 @@ def test_a_model_overfits_a_few_real_crops(model, shared, cli, tmp_path):
         "data.batch_size=4",
         "anchors.at_size=64",
     )
-    length = "trainer.max_epochs=150", "trainer.check_val_every_n_epoch=50"
+    length = "trainer.max_epochs=200", "trainer.check_val_every_n_epoch=200"
     cli(
         "train",
         *f"+experiment={model}".split(),

@@ -83,6 +83,13 @@ class DetectionModule(lightning.LightningModule):
         if self.config["compile"]:
             # The loss stays eager, so that the number of boxes never reaches the compiler.
             self.detector.compile()
+        # BatchNorm starts at variance 1, often a hundred times too much, and a short run would never forget that.
+        norms = (layer for layer in self.detector.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm))
+        self.fresh_norms = {
+            norm: norm.momentum for norm in norms if norm.running_var is not None and (norm.running_var == 1).all()
+        }
+        for norm in self.fresh_norms:
+            norm.momentum = 1.0
         self.started = time.monotonic() - self.clock["seconds"]
         if self.averaged is not None:
             self.averaging = _state_tensors(self.averaged), _state_tensors(self.detector)
@@ -130,6 +137,8 @@ class DetectionModule(lightning.LightningModule):
     def count_batch(self) -> None:
         """Advance the clock. At the end of the schedule, stop after one last validation."""
         clock, trainer = self.clock, self.trainer
+        while self.fresh_norms:
+            norm, norm.momentum = self.fresh_norms.popitem()
         clock["steps"] += 1
         clock["batches"] += 1
         clock["seconds"] = time.monotonic() - self.started

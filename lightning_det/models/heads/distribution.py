@@ -11,18 +11,26 @@ from lightning_det.models.heads.grid import as_rows, cell_geometry, grids_of
 from lightning_det.structures import DensePrediction, FeatureSpec
 
 
-def _branch(channels: int, hidden: int, outputs: int, bias: float) -> nn.Sequential:
+def _branch(channels: int, hidden: int, outputs: int, bias: Tensor | float) -> nn.Sequential:
     last = nn.Conv2d(hidden, outputs, 1)
-    nn.init.constant_(last.get_parameter("bias"), bias)
+    last.get_parameter("bias").data[:] = bias
     return nn.Sequential(Conv(channels, hidden, 3), Conv(hidden, hidden, 3), last)
 
 
 class DistributionHead(nn.Module):
-    def __init__(self, specs: Sequence[FeatureSpec], num_classes: int, bins: int = 16) -> None:
+    """`start_slope` tilts the starting distribution towards short distances. At 0, as in YOLOv8, boxes start fifteen
+    strides wide; a tiny object's loss is weighted by its IoU with them, and so it is hardly learned.
+    """
+
+    def __init__(
+        self, specs: Sequence[FeatureSpec], num_classes: int, bins: int = 16, start_slope: float = 0.5
+    ) -> None:
         super().__init__()
         self.specs, self.num_classes, self.bins = list(specs), num_classes, bins
-        finest = specs[0].channels
-        self.sides = nn.ModuleList(_branch(spec.channels, max(4 * bins, finest // 4), 4 * bins, 1.0) for spec in specs)
+        finest, start = specs[0].channels, (1 - start_slope * torch.arange(bins)).repeat(4)
+        self.sides = nn.ModuleList(
+            _branch(spec.channels, max(4 * bins, finest // 4), 4 * bins, start) for spec in specs
+        )
         # About five objects in a 640 px image, spread evenly over the classes.
         priors = [math.log(5 / num_classes / (640 / spec.stride) ** 2) for spec in specs]
         self.classes = nn.ModuleList(
