@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.colors import hsv_to_rgb, rgb_to_hsv
 
 from lightning_det.building import build
 from lightning_det.data.anchors import best_possible_recall, choose_anchors, fit_anchors
+from lightning_det.data.colour import HsvGain
 from lightning_det.data.frames import Frames
-from lightning_det.data.samples import Augmentation, CropSamples, FrameSamples, Ticket
+from lightning_det.data.samples import Augmentation, CropSamples, FrameSamples
+from lightning_det.data.tickets import Ticket, TicketSampler, recent_frames_needed
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import prepare
 from lightning_det.ops.letterbox import padded_batch
@@ -97,6 +100,13 @@ def test_mixup_blends_two_samples_and_keeps_both_labels(frames):
     assert 0.3 < coverage(sample.image, 0).max() < 0.7
 
 
+def test_colour_gains_multiply_and_hue_wraps():
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    hsv = rgb_to_hsv(pixels / 255) * (1.3, 0.6, 1.2)
+    expected = hsv_to_rgb(np.dstack([hsv[..., 0] % 1, hsv[..., 1:].clip(0, 1)])) * 255
+    np.testing.assert_allclose(HsvGain([0, 0, 0]).apply(pixels, np.array([1.3, 0.6, 1.2])), expected, atol=7)
+
+
 def test_a_users_transform_moves_the_boxes_too(frames):
     transforms = build(
         [
@@ -119,6 +129,20 @@ def test_ignored_regions_are_background_or_a_mask(frames):
             if masked
             else targets.ignored is None
         )
+
+
+@pytest.mark.parametrize("workers", [1, 2, 8])
+def test_nearby_partners_are_frames_that_the_same_worker_has_lately_had(workers):
+    tickets = list(TicketSampler(1001, 0, lambda: (0, 0, True), nearby_batch_size=4))
+    assert sorted(ticket.sample for ticket in tickets) == list(range(1001))
+    for batch in range(250):
+        own = [
+            ticket.sample
+            for start in range(batch % workers, batch + 1, workers)
+            for ticket in tickets[4 * start : 4 * start + 4]
+        ]
+        assert set(tickets[4 * batch].partners) <= set(own[-recent_frames_needed(4, workers) :])
+    assert len(set(tickets[500].partners)) == 16
 
 
 def test_the_cache_changes_nothing(frames):

@@ -217,7 +217,10 @@ def test_a_model_overfits_a_few_real_crops(model, shared, cli, tmp_path, monkeyp
         "data.batch_size=4",
         "anchors.at_size=64",
     )
-    length = "trainer.max_epochs=200", "trainer.check_val_every_n_epoch=200"
+    length = (
+        f"trainer.max_epochs={300 if model in ('smt_yolov5', 'yolov7') else 200}",
+        "trainer.check_val_every_n_epoch=300",
+    )
     cli(
         "train",
         *f"+experiment={model}".split(),

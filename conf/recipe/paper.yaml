@@ -24,6 +24,7 @@ schedule:
 augment:
   mosaic: 1.0  # probability; crops use none
   close_mosaic: 0  # the last epochs with neither mosaic nor mixup
+  nearby_partners: false  # mix with lately decoded frames instead of any; faster when they are not cached
   mixup: 0.0
   scale: 0.5  # 1 ± this for frames, e^± this for crops
   translate: 0.1

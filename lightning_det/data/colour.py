@@ -26,10 +26,8 @@ class HsvGain(albumentations.ImageOnlyTransform):
         return {"factors": 1 + self.random_generator.uniform(-1, 1, 3) * self.gains}
 
     def apply(self, img: np.ndarray, factors: np.ndarray, **_: Any) -> np.ndarray:
-        table = np.arange(256)[:, None] * factors
-        table[:, 0] %= 180
-        hsv = cv2.cvtColor(img, cv2.COLOR_RGB2HSV)
-        cv2.LUT(hsv, table.clip(0, 255).astype(np.uint8)[None], dst=hsv)
+        # Saturation and value clip at 255, and the conversion back wraps a hue past 180.
+        hsv = cv2.transform(cv2.cvtColor(img, cv2.COLOR_RGB2HSV), np.diag(factors))
         return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv)
 
 

@@ -16,6 +16,9 @@ class Frames:
         self.sizes = np.maximum(1, np.round(split.sizes * scales[:, None])).astype(np.int64)
         self.starts = np.r_[0, np.cumsum(self.sizes.prod(1) * 3)]
         self.memory: np.ndarray | None = None
+        # Without the cache, each process keeps this many of the frames that it decoded last.
+        self.recent_limit = 0
+        self.recent: dict[int, np.ndarray] = {}
 
     @property
     def bytes_needed(self) -> int:
@@ -39,7 +42,12 @@ class Frames:
 
     def pixels(self, index: int) -> np.ndarray:
         if self.memory is None:
-            return self._decode(index)
+            if index not in self.recent:
+                self.recent[index] = self._decode(index)
+            pixels = self.recent[index]
+            if len(self.recent) > self.recent_limit:
+                del self.recent[next(iter(self.recent))]
+            return pixels
         return self.memory[self.starts[index] : self.starts[index + 1]].reshape(*self.sizes[index, ::-1], 3)
 
     def labels(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,15 +10,9 @@ import torch
 from lightning_det.data.colour import Transforms
 from lightning_det.data.frames import Frames
 from lightning_det.data.geometry import Placement, Sample, compose, rotation_and_shear, scaling, translation
+from lightning_det.data.tickets import Ticket
 from lightning_det.errors import UserError, require_range
 from lightning_det.structures import IGNORE_MASK_STRIDE, Targets
-
-
-class Ticket(NamedTuple):
-    sample: int
-    seed: int
-    epoch: int
-    mosaic: bool  # carried here so that live workers see it close
 
 
 @dataclass(frozen=True)
@@ -27,6 +21,7 @@ class Augmentation:
 
     mosaic: float = 0.0
     close_mosaic: int = 0
+    nearby_partners: bool = False
     mixup: float = 0.0
     scale: float = 0.0
     translate: float = 0.0
@@ -55,6 +50,8 @@ class Augmentation:
         require_range("augment.close_mosaic", self.close_mosaic, 0, whole=True)
         if not isinstance(self.hsv, Sequence) or len(self.hsv) != 3:
             raise UserError("augment.hsv must be three gains, as in [0.015,0.7,0.4].")
+        for gain, most in zip(self.hsv, (0.4, 1, 1), strict=True):
+            require_range("A gain in augment.hsv", gain, 0, most)
 
 
 class FrameSamples(torch.utils.data.Dataset[Sample]):
@@ -69,15 +66,22 @@ class FrameSamples(torch.utils.data.Dataset[Sample]):
 
     def __getitem__(self, ticket: Ticket) -> Sample:
         rng = np.random.default_rng([ticket.seed, ticket.epoch, ticket.sample])
-        sample = self._compose(ticket.sample, ticket.mosaic, rng)
+        sample = self._compose(ticket, rng)
         if ticket.mosaic and rng.random() < self.augment.mixup:
-            other, share = self._compose(int(rng.integers(len(self))), True, rng), rng.beta(32, 32)
+            other, share = (
+                self._compose(ticket._replace(sample=self._partners(ticket, 1, rng)[0]), rng),
+                rng.beta(32, 32),
+            )
             blend = (sample.image * np.float32(share) + other.image * np.float32(1 - share)).round().astype(np.uint8)
             sample = Sample(blend, *(np.concatenate(pair) for pair in zip(sample[1:], other[1:], strict=True)))
         return self.transforms(sample, rng)
 
-    def _compose(self, index: int, mosaic: bool, rng: np.random.Generator) -> Sample:
-        placements = self._place(index, mosaic and rng.random() < self.augment.mosaic, rng)
+    def _partners(self, ticket: Ticket, count: int, rng: np.random.Generator) -> list[int]:
+        return rng.choice(len(self) if ticket.partners is None else ticket.partners, count).tolist()
+
+    def _compose(self, ticket: Ticket, rng: np.random.Generator) -> Sample:
+        mosaic = ticket.mosaic and rng.random() < self.augment.mosaic
+        placements = self._place([ticket.sample, *self._partners(ticket, 3 * mosaic, rng)], rng)
         return compose(self.frames, placements, self.size, self.augment.min_side, self.augment.min_visible)
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
@@ -87,22 +91,20 @@ class FrameSamples(torch.utils.data.Dataset[Sample]):
             *rng.uniform(-1, 1, 3) * (augment.degrees, augment.shear, augment.shear)
         )
 
-    def _place(self, index: int, mosaic: bool, rng: np.random.Generator) -> list[Placement]:
+    def _place(self, frames: list[int], rng: np.random.Generator) -> list[Placement]:
         """Frames are laid out around the origin, which then goes to about the middle of the sample."""
         zoom = 1 + rng.uniform(-1, 1) * self.augment.scale
         middle = (0.5 + rng.uniform(-1, 1, 2) * self.augment.translate) * self.size
         view = translation(*middle) @ self._turn(rng) @ scaling(zoom, zoom)
-        if not mosaic:
-            size = self.frames.sizes[index]
-            return [Placement(index, view @ translation(*-(size // 2)), np.r_[0, 0, size])]
+        if len(frames) == 1:
+            size = self.frames.sizes[frames[0]]
+            return [Placement(frames[0], view @ translation(*-(size // 2)), np.r_[0, 0, size])]
         meeting = rng.integers(-self.size // 2, self.size // 2, 2)
         placements = []
-        for frame, side in zip(
-            rng.permutation([index, *rng.integers(len(self), size=3)]), np.ndindex(2, 2), strict=True
-        ):
+        for frame, side in zip(rng.permutation(frames), np.ndindex(2, 2), strict=True):
             size = self.frames.sizes[frame]
             corner = meeting - size * side
-            window = np.r_[np.maximum(0, -self.size - corner), np.minimum(size, self.size - corner)]
+            window = np.concatenate([np.maximum(0, -self.size - corner), np.minimum(size, self.size - corner)])
             placements.append(Placement(frame, view @ translation(*corner), window))
         return placements
 
@@ -142,7 +144,7 @@ class CropSamples(FrameSamples):
     def __len__(self) -> int:
         return len(self.frames.split) * self.per_image
 
-    def _place(self, index: int, mosaic: bool, rng: np.random.Generator) -> list[Placement]:
+    def _place(self, frames: list[int], rng: np.random.Generator) -> list[Placement]:
         drawn = np.searchsorted(self.odds, rng.random() * self.odds[-1])
         frame = self.owners[drawn]
         size = self.frames.sizes[frame]

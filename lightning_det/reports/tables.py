@@ -1,5 +1,7 @@
 """A comparison's tables and notes, as text that every document format shares."""
 
+import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -116,11 +118,16 @@ def _departures(row: Row) -> list[str]:
     ]
     found += [f"{row.first.record['ranks']} devices instead of 1"] * (row.first.record["ranks"] > 1)
     told = ("data.format", "data.train_images", "data.val_images", "model.width", "model.depth")
-    return found + [
-        f"{key}={change['ours']} instead of {change['row']}"
-        for key, change in changes.items()
-        if key not in told and not key.endswith((".width", ".depth"))
-    ]
+    changes = {
+        key: change for key, change in changes.items() if key not in told and not key.endswith((".width", ".depth"))
+    }
+    # Another recipe changes whole sections, and listing their every value would bury the rest.
+    sections = Counter(key.partition(".")[0] for key in changes)
+    rewritten = [name for name in ("optimizer", "schedule", "augment") if sections[name] > 2]
+    for key, change in changes.items():
+        if key.partition(".")[0] not in rewritten:
+            found.append(f"{key}={json.dumps(change['ours'])} instead of {json.dumps(change['row'])}")
+    return found + [f"other {name} settings" for name in rewritten]
 
 
 def notes_of(rows: Sequence[Row], latency_hardware: str | None) -> list[str]:

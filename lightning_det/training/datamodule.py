@@ -3,19 +3,19 @@
 import logging
 import multiprocessing
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import cv2
 import lightning
-import numpy as np
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader
 
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image
 from lightning_det.data.loading import require_labels
 from lightning_det.data.records import Dataset, Split
-from lightning_det.data.samples import Augmentation, CropSamples, FrameSamples, Ticket
+from lightning_det.data.samples import Augmentation, CropSamples, FrameSamples
+from lightning_det.data.tickets import TicketSampler, recent_frames_needed
 from lightning_det.errors import require_choice, require_range
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import Prepared, prepare
@@ -23,24 +23,6 @@ from lightning_det.ops.hardware import available_memory, usable_cores
 
 log = logging.getLogger(__name__)
 CACHE_SHARE_OF_FREE_MEMORY = 0.3
-
-
-class TicketSampler(Sampler[Ticket]):
-    """This rank's share of an epoch. `position` gives the epoch, the samples already seen, and the mosaic switch."""
-
-    def __init__(
-        self, samples: int, seed: int, rank: int, ranks: int, position: Callable[[], tuple[int, int, bool]]
-    ) -> None:
-        self.samples, self.seed, self.rank, self.ranks, self.position = samples, seed, rank, ranks, position
-
-    def __len__(self) -> int:
-        return -(-self.samples // self.ranks)
-
-    def __iter__(self) -> Iterator[Ticket]:
-        epoch, seen, mosaic = self.position()
-        order = np.resize(np.random.default_rng([self.seed, epoch]).permutation(self.samples), len(self) * self.ranks)
-        for index in order[self.rank :: self.ranks][seen:].tolist():
-            yield Ticket(index, self.seed, epoch, mosaic)
 
 
 class ValidationBatches:
@@ -118,7 +100,12 @@ class DetectionDataModule(lightning.LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         trainer, batch_size = self._trainer, self.settings["batch_size"]
-        sampler = TicketSampler(len(self.samples), self.seed, trainer.global_rank, trainer.world_size, self._position)
+        nearby = batch_size if self.samples.augment.nearby_partners else None
+        if nearby:
+            self.frames.recent_limit = recent_frames_needed(batch_size, self._loader_options()["num_workers"])
+        sampler = TicketSampler(
+            len(self.samples), self.seed, self._position, trainer.global_rank, trainer.world_size, nearby
+        )
         pinned = trainer.strategy.root_device.type == "cuda"
         return DataLoader(
             self.samples,

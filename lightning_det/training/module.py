@@ -138,7 +138,8 @@ class DetectionModule(lightning.LightningModule):
         """Advance the clock. At the end of the schedule, stop after one last validation."""
         clock, trainer = self.clock, self.trainer
         while self.fresh_norms:
-            norm, norm.momentum = self.fresh_norms.popitem()
+            norm, momentum = self.fresh_norms.popitem()
+            norm.momentum = momentum
         clock["steps"] += 1
         clock["batches"] += 1
         clock["seconds"] = time.monotonic() - self.started

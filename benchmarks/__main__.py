@@ -1,0 +1,132 @@
+"""Run this project and its peers in turn, on the same images and threads, and print how many times faster it is."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.contenders import Contender, command, ours, peer, race
+from benchmarks.inputs import write_inputs
+from lightning_det.ops.hardware import choose_precision, device_name
+
+
+def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str, list[Contender]]:
+    def each_precision(make: Callable[[str], Contender]) -> list[Contender]:
+        return [make(precision) for precision in dict.fromkeys([choose_precision("auto", "cpu"), "fp32"])]
+
+    source, files = str(root / "VisDrone2019-DET-val/images"), {"root": str(root), "reference": str(reference)}
+    training = (
+        "train",
+        "+experiment=yolov8n",
+        "data=yolo",
+        "data.root=yolo",
+        "trainer.max_epochs=2",
+        "trainer.accelerator=cpu",
+    )
+    predicting = "predict", f"source={source}", "annotate=false", "device=cpu"
+    return {
+        "train": [
+            *each_precision(lambda p: command(f"ours, {p}", *training, f"precision={p}")),
+            peer("Ultralytics, defaults", "train"),
+            peer(
+                "Ultralytics, tuned",
+                "train",
+                cache="ram",
+                channels_last=True,
+                plots=False,
+                deterministic=False,
+                amp="bf16" if choose_precision("auto", "cpu") == "bf16" else False,
+            ),
+        ],
+        "smt_step": [
+            *each_precision(lambda p: ours(f"ours, {p}", "smt_step", repeats=repeats, batch=smt_batch, precision=p)),
+            ours(
+                "torchvision's kernel, fp32",
+                "smt_step",
+                False,
+                repeats=repeats,
+                batch=smt_batch,
+                precision="fp32",
+                torchvision=True,
+            ),
+        ],
+        "loader_cached": [
+            ours("ours", "loader", repeats=repeats, cache=True),
+            peer("Ultralytics", "loader", repeats=repeats, cache=True),
+        ],
+        "loader_uncached": [
+            ours("ours", "loader", repeats=repeats, cache=False),
+            ours("ours, nearby partners", "loader", repeats=repeats, cache=False, nearby=True),
+            peer("Ultralytics", "loader", repeats=repeats, cache=False),
+        ],
+        "loss": [ours("ours", "loss", repeats=repeats), peer("Ultralytics", "loss", repeats=repeats)],
+        "scoring": [
+            ours("ours, all protocols", "scoring", repeats=repeats, **files),  # type: ignore[arg-type]
+            ours("torchmetrics, coco alone", "scoring", False, repeats=repeats, torchmetrics=True, **files),
+        ],
+        "predict": [
+            *each_precision(lambda p: command(f"ours, {p}", *predicting, "checkpoint=yolov8n.ckpt", f"precision={p}")),
+            peer("Ultralytics, defaults", "predict", weights="peer.pt", source=source),
+            peer("Ultralytics, tuned", "predict", weights="peer.pt", source=source, batch=4, channels_last=True),
+        ],
+        "predict_openvino": [
+            command("ours", *predicting, "checkpoint=exported/model.xml"),
+            peer("Ultralytics", "predict", weights="peer_openvino_model", source=source, imgsz=[384, 640]),
+        ],
+        "smt_predict": [
+            *each_precision(lambda p: ours(f"ours, {p}", "smt_predict", repeats=repeats, precision=p)),
+            ours("torchvision's kernel, fp32", "smt_predict", False, repeats=repeats, torchvision=True),
+        ],
+        "tiled": [
+            *each_precision(lambda p: ours(f"ours, {p}", "tiled", repeats=repeats, precision=p)),
+            peer("SAHI, defaults", "tiled", repeats=repeats),
+            peer(
+                "SAHI, tuned",
+                "tiled",
+                repeats=repeats,
+                batch_size=6,
+                postprocess_type="NMS",
+                postprocess_match_metric="IOU",
+            ),
+        ],
+        "diou_nms": [
+            ours("ours, DIoU", "diou_nms", repeats=repeats, reference=str(reference)),
+            ours(
+                "torchvision's batched_nms",
+                "diou_nms",
+                False,
+                repeats=repeats,
+                reference=str(reference),
+                torchvision=True,
+            ),
+        ],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="VisDrone's train and val folders")
+    parser.add_argument(
+        "--reference", type=Path, default=Path("../shared/reference"), help="detections.tar.gz and yolov5n-visdrone.pt"
+    )
+    parser.add_argument("--rows", nargs="+", choices=list(rows(Path(), Path(), 1, 1)), help="by default all")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--train-images", type=int, default=96)
+    parser.add_argument("--val-images", type=int, default=32)
+    parser.add_argument("--smt-batch", type=int, default=1)
+    options = parser.parse_args()
+    every = rows(options.data.resolve(), options.reference.resolve(), options.repeats, options.smt_batch)
+    chosen = {name: every[name] for name in options.rows or every}
+    with tempfile.TemporaryDirectory() as folder:
+        write_inputs(options.data, work := Path(folder), options.train_images, options.val_images)
+        if any("benchmarks.peers" in contender.command for row in chosen.values() for contender in row):
+            peer("set-up", "set_up", openvino="predict_openvino" in chosen).run(work)
+        if "predict_openvino" in chosen:
+            command("export", "export", "checkpoint=yolov8n.ckpt", "format=openvino", "output_dir=exported").run(work)
+        print(f"{device_name('cpu')}. Medians of {options.repeats}; a range sets the extremes against each other.")
+        for name, contenders in chosen.items():
+            race(name, contenders, options.repeats, work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""The work folder: the same real images, labels and weights for every contender."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+import yaml
+
+from benchmarks.measuring import IMAGE_SIZE, LOADER_IMAGES, layers_in_call_order
+from lightning_det.building import build_detector
+from lightning_det.checkpoint import RAW, Checkpoint
+from lightning_det.cli.config import Arguments
+from lightning_det.cli.train import training_config
+from lightning_det.data.frames import Frames
+from lightning_det.data.images import read_image, write_image
+from lightning_det.data.loading import load_dataset
+from lightning_det.data.records import Split
+from lightning_det.data.samples import Augmentation, FrameSamples
+from lightning_det.data.tickets import Ticket
+from lightning_det.ops.boxes import to_xywh
+from lightning_det.ops.letterbox import padded_batch, resize
+from lightning_det.planning import describe, with_anchors
+
+CANDIDATES_AN_IMAGE = 300
+# At this size 640 px tiles with 128 px of overlap fit exactly, so both sides cut the same six.
+TILED_SIZE, TILED_IMAGES = (1664, 1152), 8
+
+
+def _write_yolo(folder: Path, splits: dict[str, Split], names: list[str]) -> None:
+    for name, split in splits.items():
+        for kind in ("images", "labels"):
+            (folder / kind / name).mkdir(parents=True)
+        for image in split:
+            (folder / "images" / name / image.name).write_bytes(image.path.read_bytes())
+            boxes, labels = image.objects()
+            rows = to_xywh(boxes) / ((image.width, image.height) * 2)
+            np.savetxt(
+                folder / "labels" / name / f"{image.path.stem}.txt",
+                np.c_[labels, rows[:, :2] + rows[:, 2:] / 2, rows[:, 2:]],
+                "%g",
+            )
+    (folder / "data.yaml").write_text(
+        yaml.safe_dump({"path": str(folder), "names": names, **{name: f"images/{name}" for name in splits}})
+    )
+
+
+def _write_network(experiment: str, images: torch.Tensor, names: list[str], work: Path) -> None:
+    """Random weights that behave like trained ones: live statistics and offsets, small boxes, many candidates."""
+    torch.manual_seed(0)
+    config = training_config(Arguments.parse([f"+experiment={experiment}"]))
+    model = with_anchors(config, None)
+    detector = build_detector(model, len(names)).requires_grad_(False)
+    for name, module in detector.named_modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+        if name.endswith("offsets"):
+            module.weight.normal_(0, 0.02)
+    detector(images)
+    if experiment == "yolov8n":
+        shift = (
+            np.log(0.25 / 0.75)
+            - detector.eval()(images).class_logits.flatten().topk(CANDIDATES_AN_IMAGE * len(images)).values[-1]
+        )
+        for classes in detector.head.classes:
+            classes[-1].bias += shift
+        prediction = detector(images)
+        layers = [layer.state_dict() for layer in layers_in_call_order(detector, images)]
+        torch.save(
+            {"layers": layers, "images": images, "boxes": prediction.boxes, "scores": prediction.scores()},
+            work / "layers.pt",
+        )
+    weights = {RAW + name: value for name, value in detector.state_dict().items()}
+    Checkpoint(model, describe(config, names), weights).save(work / f"{experiment}.ckpt")
+
+
+def _write_mosaics(split: Split, count: int, path: Path) -> None:
+    samples = FrameSamples(
+        Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, Augmentation(mosaic=1, scale=0.5, translate=0.1)
+    )
+    images, targets = samples.collate([samples[Ticket(index, 0, 0, True)] for index in range(count)])
+    torch.save({"pixels": images, "boxes": targets.boxes, "labels": targets.labels, "images": targets.images}, path)
+
+
+def write_inputs(root: Path, work: Path, train_images: int, val_images: int) -> None:
+    dataset = load_dataset({"format": "visdrone", "root": str(root)}, ["train", "val"])
+    train, val, names = dataset.splits["train"], dataset.splits["val"], dataset.class_names
+
+    def spaced(split: Split, count: int) -> Split:
+        return split.subset(np.unique(np.linspace(0, len(split) - 1, count).astype(int)))
+
+    _write_yolo(work / "yolo", {"train": spaced(train, train_images), "val": spaced(val, val_images)}, names)
+    _write_yolo(work / "many", {"train": spaced(train, LOADER_IMAGES), "val": spaced(val, 1)}, names)
+    frames = [read_image(image.path) for image in spaced(val, TILED_IMAGES)]
+    for index, frame in enumerate(frames):
+        write_image(work / f"tiled/{index}.jpg", cv2.resize(frame, TILED_SIZE))
+    images = torch.from_numpy(padded_batch([resize(frame, 640, 360) for frame in frames], 32)).permute(0, 3, 1, 2) / 255
+    _write_network("yolov8n", images, names, work)
+    _write_network("smt_yolov5", images[:2], names, work)
+    _write_mosaics(train, 8, work / "mosaics.pt")
+    _write_mosaics(train.subset(np.argsort(-np.diff(train.starts))[:16]), 4, work / "dense_mosaics.pt")

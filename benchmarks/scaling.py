@@ -1,0 +1,84 @@
+"""How indexing grows from 6,500 to 65,000 images, and whether loader workers' memory grows with the epochs (Linux)."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import added_memory
+from lightning_det.data.loading import load_dataset
+
+
+def replicate(root: Path, folder: Path, count: int) -> None:
+    """Links to real images and annotations, under new names."""
+    images = sorted((root / "VisDrone2019-DET-train/images").iterdir())
+    for split, size in (("train", count), ("val", 4)):
+        for kind, suffix in (("images", ".jpg"), ("annotations", ".txt")):
+            (target := folder / f"VisDrone2019-DET-{split}" / kind).mkdir(parents=True)
+            for index in range(size):
+                image = images[index % len(images)]
+                os.symlink(image.parents[1] / kind / f"{image.stem}{suffix}", target / f"{index:07}{suffix}")
+
+
+def index(folder: str) -> None:
+    start = time.perf_counter()
+    memory = added_memory(lambda: load_dataset({"format": "visdrone", "root": folder}, ["train"]))
+    print(json.dumps([time.perf_counter() - start, memory / 1e6]))
+
+
+def worker_memory(folder: Path) -> list[int]:
+    """The workers' own megabytes at the end of each epoch."""
+    import psutil
+
+    words: list[Any] = [
+        "model.width=0.125",
+        "model.levels=[2]",
+        "data.image_size=64",
+        "data.batch_size=32",
+        "data.workers=2",
+        "data.cache=true",
+    ]
+    words += [
+        f"data.root={folder}",
+        "trainer.max_epochs=5",
+        "trainer.limit_val_batches=0",
+        f"output_dir={folder / 'run'}",
+    ]
+    with psutil.Popen(
+        [sys.executable, "-m", "lightning_det", "train", *words],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    ) as training:
+        ends = (line for line in training.stdout if line.startswith("Epoch") and not line.startswith("Epoch 5"))
+        return [sum(worker.memory_full_info().uss for worker in training.children()) // 10**6 for _ in ends]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="VisDrone's train folder's parent")
+    root = parser.parse_args().data.resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        costs = []
+        for count in (6_500, 65_000):
+            replicate(root, folder := Path(scratch, str(count)), count)
+            code = "import sys; from benchmarks.scaling import index; index(sys.argv[1])"
+            costs.append(
+                json.loads(subprocess.run([sys.executable, "-c", code, folder], capture_output=True, check=True).stdout)
+            )
+            print("{:,} images: {:.1f} s, {:.0f} MB".format(count, *costs[-1]))
+        print(
+            "Ten times the images: {:.1f} times the time, {:.1f} times the memory".format(
+                *(b / a for a, b in zip(*costs, strict=True))
+            )
+        )
+        print(f"Two workers on 6,500 images, MB after each epoch: {worker_memory(Path(scratch, '6500'))}")
+
+
+if __name__ == "__main__":
+    main()
