@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import torch
 import yaml
+from scipy.special import logit
 
 from benchmarks.measuring import IMAGE_SIZE, LOADER_IMAGES, layers_in_call_order
 from lightning_det.building import build_detector
@@ -22,9 +23,9 @@ from lightning_det.ops.boxes import to_xywh
 from lightning_det.ops.letterbox import padded_batch, resize
 from lightning_det.planning import describe, with_anchors
 
-CANDIDATES_AN_IMAGE = 300
+CANDIDATES_AN_IMAGE, FAINT_CANDIDATES_AN_IMAGE = 300, 1500  # above confidence 0.25 and 0.02
 # At this size 640 px tiles with 128 px of overlap fit exactly, so both sides cut the same six.
-TILED_SIZE, TILED_IMAGES = (1664, 1152), 8
+TILED_SIZE, TILED_IMAGES = (1664, 1152), 13
 
 
 def _write_yolo(folder: Path, splits: dict[str, Split], names: list[str]) -> None:
@@ -58,12 +59,13 @@ def _write_network(experiment: str, images: torch.Tensor, names: list[str], work
             module.weight.normal_(0, 0.02)
     detector(images)
     if experiment == "yolov8n":
-        shift = (
-            np.log(0.25 / 0.75)
-            - detector.eval()(images).class_logits.flatten().topk(CANDIDATES_AN_IMAGE * len(images)).values[-1]
-        )
-        for classes in detector.head.classes:
-            classes[-1].bias += shift
+        # One class alone fires, since the peer's predict takes one label a box and ours takes several.
+        ranked = detector.eval()(images).class_logits[..., 0].flatten().sort(descending=True).values
+        confident, faint = (ranked[count * len(images)] for count in (CANDIDATES_AN_IMAGE, FAINT_CANDIDATES_AN_IMAGE))
+        gain = (logit(0.25) - logit(0.02)) / (confident - faint)
+        for *_, last in detector.head.classes:
+            last.weight[0] *= gain
+            last.bias[0], last.bias[1:] = (last.bias[0] - confident) * gain + logit(0.25), -30
         prediction = detector(images)
         layers = [layer.state_dict() for layer in layers_in_call_order(detector, images)]
         torch.save(

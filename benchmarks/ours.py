@@ -90,7 +90,7 @@ def smt_step(
 
 
 def smt_predict(repeats: int, torchvision: bool = False, precision: str = "auto") -> dict[str, Any]:
-    files = sorted(Path("yolo/images/val").iterdir())[:5]
+    files = sorted(Path("yolo/images/val").iterdir())[:7]
     if not torchvision:
         predictor = Predictor.load("smt_yolov5.ckpt", "cpu", precision)
         return {"seconds": seconds_of(lambda: predictor(files), repeats)}

@@ -2,11 +2,12 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from lightning_det import Predictor
-from lightning_det.checkpoint import load_checkpoint
+from lightning_det.checkpoint import load_checkpoint, load_content
 from lightning_det.errors import UserError
 from tests.support import STORED_RUN, TRAINED, read_json, stored
 
@@ -80,6 +81,11 @@ def test_other_files_get_a_message(content, cli):
     else:
         torch.save(content, "file.ckpt")
     assert "file.ckpt" in cli.refused("predict", "checkpoint=file.ckpt", "source=.")
+
+
+def test_the_numpy_values_in_upstreams_unstripped_files_do_not_stop_the_loading():
+    torch.save({"best_fitness": np.array([0.3]), "lr": np.float64(0.1), "project": Path("runs"), "epoch": 7}, "last.pt")
+    assert load_content(Path("last.pt"))["epoch"] == 7
 
 
 def test_loading_never_fetches_pretrained_weights():

@@ -7,10 +7,11 @@ import pytest
 import torch
 import yaml
 
+from lightning_det.cli.config import Arguments
 from lightning_det.cli.help import COMMANDS
 from lightning_det.cli.main import main
 from lightning_det.models import Detector
-from tests.support import TINY, TRAINED, add_visdrone_image, config_of, read_json
+from tests.support import REPOSITORY, TINY, TRAINED, add_visdrone_image, config_of, read_json
 
 
 def test_help_has_options_and_an_example_and_imports_nothing_heavy():
@@ -85,6 +86,11 @@ def test_running_out_of_memory_says_what_to_lower(cli, scenes, monkeypatch):
 @pytest.mark.parametrize("path", ["my data/é (1)", "a=b,c", "it's", "C:\\data\\", "${HOME}", "2024", "[x] y"])
 def test_paths_need_no_hydra_quoting(path):
     assert config_of(f"data.root={path}")["data"]["root"] == path
+
+
+def test_a_checkouts_folders_are_not_config_groups():
+    """Or `report runs=DIR` would fail wherever a runs/ folder exists."""
+    assert str(REPOSITORY) not in Arguments.parse([]).search_path
 
 
 def test_cfg_prints_the_settings(capsys):

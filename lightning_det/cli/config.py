@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lightning_det import runs
-from lightning_det.cli.help import CONF, HOME, options_of
+from lightning_det.cli.help import CONF, options_of
 from lightning_det.errors import UserError, require_choice, suggestion
 
 PATH_KEYS = ("data.root", "output_dir", "checkpoint", "results", "source", "runs", "resume", "weights", "name")
@@ -94,7 +94,7 @@ class Arguments:
 
     @property
     def search_path(self) -> str:
-        return f"hydra.searchpath=[{','.join(quoted(f'file://{folder}') for folder in [*self.folders, HOME])}]"
+        return f"hydra.searchpath=[{','.join(quoted(f'file://{folder}') for folder in self.folders)}]"
 
 
 def dotted_keys(config: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -131,7 +131,7 @@ def check_choices(arguments: Arguments) -> None:
             known = sorted(
                 {
                     name
-                    for folder in [str(CONF), str(HOME), *arguments.folders]
+                    for folder in [str(CONF), *arguments.folders]
                     for name in options_of(Path(folder, group))
                 }
             )

@@ -18,7 +18,7 @@ from hydra.errors import HydraException
 from lightning_det import runs
 from lightning_det.building import modules_in
 from lightning_det.cli.config import Arguments, check_choices, compose, key_of, normalised, quoted
-from lightning_det.cli.help import CONF
+from lightning_det.cli.help import CONF, HOME
 from lightning_det.cli.train import training_config
 from lightning_det.errors import Interrupted, UserError, import_extra
 from lightning_det.files import read_json, write_json
@@ -129,7 +129,9 @@ def _finish(launch: Path, home: Path, reports: bool) -> None:
 
 
 def run_many(arguments: Arguments) -> None:
-    check_choices(arguments)
+    # Only Hydra's outer config looks in HOME, for sweeps/: a checkout's other folders, such as runs/, are no groups.
+    outer = Arguments(arguments.overrides, [*arguments.folders, str(HOME)], multirun=True)
+    check_choices(outer)
     arguments.overrides += ["dry_run=true"] * arguments.show
     try:
         parsed = OverridesParser.create().parse_overrides(arguments.overrides)
@@ -144,7 +146,7 @@ def run_many(arguments: Arguments) -> None:
     if plain.get("sweeps") == "optuna":
         import_extra("optuna", "optuna")
     sweep = {"name": plain.get("sweeps", "multirun"), "rows": [{}]} | compose(
-        OUTER_CONFIG, Arguments(chosen, arguments.folders)
+        OUTER_CONFIG, Arguments(chosen, outer.folders)
     )["sweep"]
     dry_run = bool(plain.get("dry_run"))
     home = Path(os.path.abspath(Path(str(plain.get("output_dir") or f"runs/{sweep['name']}")).expanduser()))
@@ -167,7 +169,7 @@ def run_many(arguments: Arguments) -> None:
         own = [
             f"{ROW}={','.join(map(str, range(len(sweep['rows']))))}",
             f"hydra.sweep.dir={quoted(str(launch))}",
-            arguments.search_path,
+            outer.search_path,
         ]
         if dry_run:
             passed = [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_det.models import Detector
-from lightning_det.ops.hardware import choose_device, choose_precision
+from lightning_det.ops.hardware import choose_device, choose_precision, keep_freed_memory
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -28,6 +28,8 @@ class BoxesAndScores(nn.Module):
 class TorchRuntime:
     def __init__(self, network: Callable[[Tensor], tuple[Tensor, Tensor]], device: str, precision: str) -> None:
         self.network, self.device, self.precision = network, device, precision
+        if device == "cpu":
+            keep_freed_memory()
 
     @classmethod
     def of_detector(cls, detector: Detector, device: str = "auto", precision: str = "auto") -> "TorchRuntime":

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import re
+from functools import cache
 from pathlib import Path
 
 from lightning_det.errors import UserError, require_choice
@@ -41,13 +42,16 @@ def choose_precision(name: str, device: str, training: bool = False) -> str:
     return "bf16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+@cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it unmaps them, and each step faults every activation in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
+        # A thread's own arena gives its blocks back whatever the settings above.
+        libc.mallopt(arena_max, 1)
 
 
 def available_memory() -> int:

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_det.building import build, check_arguments
 from lightning_det.errors import UserError
-from lightning_det.ops.hardware import choose_precision
+from lightning_det.ops.hardware import PRECISIONS, choose_precision
 from lightning_det.training.keeper import RunKeeper, SafeCheckpointIO
 from lightning_det.training.progress_bar import RunProgress
 
@@ -44,9 +44,10 @@ def trainer_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
     )
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("trainer.accelerator asks for a GPU, but PyTorch finds none. Use trainer.accelerator=cpu.")
-    precision = config["precision"] if arguments["precision"] == "auto" else arguments["precision"]
-    if precision in ("auto", *LIGHTNING_PRECISIONS) or precision is config["precision"]:
-        precision = LIGHTNING_PRECISIONS[choose_precision(precision, device, training=True)]
+    precision = arguments["precision"]
+    if precision in PRECISIONS:
+        wanted = config["precision"] if precision == "auto" else precision
+        precision = LIGHTNING_PRECISIONS[choose_precision(wanted, device, training=True)]
     if precision in ("16-true", "bf16-true", "64-true", "64", 64):
         raise UserError(
             f"trainer.precision={precision} is not supported, as boxes need fp32. Use bf16-mixed, 16-mixed or 32."
