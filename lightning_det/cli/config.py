@@ -129,11 +129,7 @@ def check_choices(arguments: Arguments) -> None:
         group, value = key_of(override).partition("@")[0], override.partition("=")[2]
         if is_group(override, arguments.folders) and not group.startswith("hydra") and re.fullmatch(r"[\w.,-]+", value):
             known = sorted(
-                {
-                    name
-                    for folder in [str(CONF), *arguments.folders]
-                    for name in options_of(Path(folder, group))
-                }
+                {name for folder in [str(CONF), *arguments.folders] for name in options_of(Path(folder, group))}
             )
             for choice in value.split(",") if arguments.multirun else [value]:
                 if choice != "null":
