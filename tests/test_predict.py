@@ -65,8 +65,10 @@ def test_boxes_are_in_the_upright_originals_pixels(predictor):
     [{"flip": True}, {"scales": [1, 1.25]}, {"nms": "diou"}, {"tiling": {"size": 96, "overlap": 32, "scales": [1]}}],
 )
 def test_other_ways_to_run_find_the_same_objects(options, predictor):
-    found = Predictor.load(TRAINED, **options)(SCENE)
-    assert recall(found.boxes) > 0.8 and len(found) <= len(predictor(SCENE)) + 2
+    found = Predictor.load(TRAINED, precision="fp32", **options)(SCENE)
+    # The demo's classes differ in size, so another scale adds weak second opinions on the same objects.
+    assert recall(found.boxes) > 0.8 and (found.scores > 0.5).sum() <= len(predictor(SCENE)) + 1
+    assert np.mean(array_iou(found.boxes[:, None], BOXES).max(1) > 0.3) > 0.8
 
 
 def test_class_filter_and_confidence(predictor):
@@ -201,7 +203,8 @@ def test_the_heat_lies_on_the_objects_that_are_explained():
     assert heat[inside(BOXES[trucks], 0)].mean() > 2 * heat[inside(BOXES[~trucks], 0)].mean()
     single = grad_cam(detector, SCENE, settings_for(description), detection=1)
     assert (
-        len(single.detections) == 1 and single.heat[inside(single.detections.boxes, 6)].sum() > 0.9 * single.heat.sum()
+        len(single.detections) == 1
+        and single.heat[inside(single.detections.boxes, description.stride)].sum() > 0.9 * single.heat.sum()
     )
 
 

@@ -160,7 +160,7 @@ _forward.register_autograd(
 def deform_conv(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
     """Under autocast the features and the product take its precision; coordinates stay in fp32."""
     device = x.device.type
-    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+    if not x.is_meta and torch.is_autocast_enabled(device):
         x = x.to(torch.get_autocast_dtype(device))
     return _forward(x, offset, mask, weight.to(x.dtype), stride)
 
