@@ -8,12 +8,12 @@ from typing import Any
 
 from benchmarks.contenders import Contender, command, ours, peer, race
 from benchmarks.inputs import write_inputs
-from lightning_det.ops.hardware import choose_precision, device_name
+from lightning_det.machine import hardware_name, machine_of
 
 
 def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str, list[Contender]]:
     def each_precision(make: Callable[[str], Contender]) -> list[Contender]:
-        return [make(precision) for precision in dict.fromkeys([choose_precision("auto", "cpu"), "fp32"])]
+        return [make(precision) for precision in dict.fromkeys([machine_of("cpu").training_precision, "fp32"])]
 
     source, files = str(root / "VisDrone2019-DET-val/images"), {"root": str(root), "reference": str(reference)}
     training = (
@@ -128,7 +128,8 @@ def main() -> None:
             peer("set-up", "set_up", openvino="predict_openvino" in chosen).run(work)
         if "predict_openvino" in chosen:
             command("export", "export", "checkpoint=yolov8n.ckpt", "format=openvino", "output_dir=exported").run(work)
-        print(f"{device_name('cpu')}. Medians of {options.repeats}; a range sets the extremes against each other.")
+        hardware = hardware_name(machine_of("cpu"))
+        print(f"{hardware}. Medians of {options.repeats}; a range sets the extremes against each other.")
         for name, contenders in chosen.items():
             race(name, contenders, options.repeats, work)
 

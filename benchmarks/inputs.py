@@ -11,8 +11,8 @@ from scipy.special import logit
 from benchmarks.measuring import IMAGE_SIZE, LOADER_IMAGES, layers_in_call_order
 from lightning_det.building import build_detector
 from lightning_det.checkpoint import RAW, Checkpoint
-from lightning_det.cli.config import Arguments
 from lightning_det.cli.train import training_config
+from lightning_det.configuration.arguments import Arguments
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image, write_image
 from lightning_det.data.loading import load_dataset

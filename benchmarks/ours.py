@@ -13,22 +13,23 @@ from benchmarks.measuring import BATCH, IMAGE_SIZE, LOADER_BATCHES, added_memory
 from lightning_det import Predictor
 from lightning_det.building import build, build_detector
 from lightning_det.checkpoint import load_checkpoint
-from lightning_det.cli.config import Arguments
 from lightning_det.cli.train import training_config
+from lightning_det.configuration.arguments import Arguments
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.data.results import read_results
 from lightning_det.data.samples import Augmentation, FrameSamples
 from lightning_det.data.tickets import TicketSampler, recent_frames_needed
+from lightning_det.host import keep_freed_memory
 from lightning_det.inference.predictor import settings_for
 from lightning_det.inference.torch_runtime import DTYPES, BoxesAndScores, TorchRuntime
 from lightning_det.inference.views import prepare
+from lightning_det.machine import machine_of
 from lightning_det.metrics.scoring import evaluate
 from lightning_det.models import Detector
 from lightning_det.models.blocks.dyhead import DeformableConv
 from lightning_det.models.heads.grid import cell_geometry
-from lightning_det.ops.hardware import choose_precision, keep_freed_memory
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.ops.nms import nms
 from lightning_det.structures import Targets
@@ -73,7 +74,7 @@ def smt_step(
         build(config["loss"])(detector),
         make_optimizer(detector, config["optimizer"], 1, device == "cuda"),
     )
-    precision = choose_precision(precision, device, training=True)
+    precision = machine_of(device).precision(precision, training=True)
 
     def step(size: int = IMAGE_SIZE) -> None:
         with torch.autocast(device, DTYPES[precision], precision != "fp32"):
@@ -91,6 +92,7 @@ def smt_step(
 def predict(experiment: str, repeats: int, torchvision: bool = False, precision: str = "auto") -> dict[str, Any]:
     files = sorted(Path("yolo/images/val").iterdir())[:7]
     if not torchvision:
+        keep_freed_memory()
         predictor = Predictor.load(f"{experiment}.ckpt", "cpu", precision)
         return {"seconds": seconds_of(lambda: predictor(files), repeats)}
     checkpoint = load_checkpoint(f"{experiment}.ckpt")
@@ -187,6 +189,7 @@ def diou_nms(repeats: int, reference: str, torchvision: bool = False) -> dict[st
 
 
 def tiled(repeats: int, precision: str = "auto") -> dict[str, Any]:
+    keep_freed_memory()
     predictor = Predictor.load("yolov8n.ckpt", "cpu", precision, tiling={"size": 640, "overlap": 128, "scales": [1.0]})
     return {"seconds": seconds_of(lambda: predictor(sorted(Path("tiled").iterdir())), repeats)}
 

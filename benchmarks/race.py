@@ -15,7 +15,7 @@ from lightning_det.building import build_detector
 from lightning_det.checkpoint import RAW, Checkpoint
 from lightning_det.data.loading import load_dataset
 from lightning_det.files import read_json
-from lightning_det.ops.hardware import choose_precision, device_name
+from lightning_det.machine import hardware_name, machine_of
 from lightning_det.planning import describe
 
 PEER = "ultralytics"
@@ -70,9 +70,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/race"))
     options = parser.parse_args()
     root, seconds = options.data.resolve(), 60 * options.minutes
-    print(
-        f"{device_name('cpu')}, {choose_precision('auto', 'cpu')}, {options.minutes:g} minutes. Mean ± sd over seeds."
-    )
+    cpu = machine_of("cpu")
+    print(f"{hardware_name(cpu)}, {cpu.training_precision}, {options.minutes:g} minutes. Mean ± sd over seeds.")
     for row in options.rows:
         folders = {seed: options.out / f"{row}-{options.minutes:g}min-seed{seed}" for seed in options.seeds}
         for seed, folder in folders.items():

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from lightning_det.errors import UserError, require_range
-
-MAX_IMAGE_SIZE = 16_384
+from lightning_det.settings.data import MAX_IMAGE_SIZE
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from lightning_det.data.records import Dataset
 from lightning_det.description import Description, check_size
 from lightning_det.errors import require_range
 from lightning_det.models.detector import check_levels
+from lightning_det.settings.data import AnchorSettings
+from lightning_det.settings.parsing import parse
 
 
 def describe(config: Mapping[str, Any], class_names: Sequence[str]) -> Description:
@@ -33,6 +35,6 @@ def with_anchors(config: Mapping[str, Any], dataset: Dataset | None) -> dict[str
         # Pinned anchors suit VisDrone's whole frames, and no other scale of it.
         as_pinned = data["format"] == "visdrone" and not data["frame_scale"]
         model["head"]["anchors"] = choose_anchors(
-            config["anchors"], model["levels"], data["image_size"], sizes, as_pinned
+            parse(AnchorSettings, config["anchors"], "anchors"), model["levels"], data["image_size"], sizes, as_pinned
         )
     return model

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightning_det.errors import import_extra
+from lightning_det.machine import to_device
 
 if TYPE_CHECKING:
     import torch
@@ -43,7 +44,7 @@ class Targets:
         return Targets(change(self.boxes), change(self.labels), change(self.images), ignored)
 
     def to(self, device: torch.device) -> Targets:
-        return self._each(lambda tensor: tensor.to(device, non_blocking=True))
+        return self._each(lambda tensor: to_device(tensor, device))
 
     def pin_memory(self) -> Targets:
         return self._each(lambda tensor: tensor.pin_memory())

@@ -13,8 +13,8 @@ import yaml
 
 from lightning_det.building import build_detector
 from lightning_det.checkpoint import without_downloads
-from lightning_det.cli.config import Arguments
 from lightning_det.cli.train import training_config
+from lightning_det.configuration.arguments import Arguments
 from lightning_det.data.demo import draw_scene
 from lightning_det.data.images import write_image
 from lightning_det.data.loading import load_dataset

@@ -13,6 +13,7 @@ from lightning_det.data.tickets import Ticket, TicketSampler, recent_frames_need
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import prepare
 from lightning_det.ops.letterbox import padded_batch
+from lightning_det.settings.data import AnchorSettings
 from tests.support import add_visdrone_image, config_of, load, visdrone_text
 
 seeds = st.integers(0, 2**31)
@@ -176,7 +177,7 @@ def test_fitted_anchors_find_planted_sizes(method):
 
 
 def test_anchors_scale_with_the_input_and_are_refitted_only_for_other_data():
-    settings, large = config_of()["anchors"], np.random.default_rng(0).uniform(500, 600, (50, 2))
+    settings, large = AnchorSettings(**config_of()["anchors"]), np.random.default_rng(0).uniform(500, 600, (50, 2))
     assert choose_anchors(settings, [3, 4, 5], 1280, large, True)[0] == [[6, 10], [10, 18], [16, 14]]
     assert choose_anchors(settings, [3, 4, 5], 640, large / 30, False)[0] == [[3, 5], [5, 9], [8, 7]]
     assert best_possible_recall(large, choose_anchors(settings, [3, 4, 5], 640, large, False)) == 1

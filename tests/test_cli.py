@@ -7,9 +7,9 @@ import pytest
 import torch
 import yaml
 
-from lightning_det.cli.config import Arguments
 from lightning_det.cli.help import COMMANDS
 from lightning_det.cli.main import main
+from lightning_det.configuration.arguments import Arguments
 from lightning_det.models import Detector
 from tests.support import REPOSITORY, TINY, TRAINED, add_visdrone_image, config_of, read_json
 
@@ -90,7 +90,7 @@ def test_paths_need_no_hydra_quoting(path):
 
 def test_a_checkouts_folders_are_not_config_groups():
     """Or `report runs=DIR` would fail wherever a runs/ folder exists."""
-    assert str(REPOSITORY) not in Arguments.parse([]).search_path
+    assert str(REPOSITORY) not in Arguments.parse([]).config_folders
 
 
 def test_cfg_prints_the_settings(capsys):

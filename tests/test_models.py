@@ -6,11 +6,11 @@ import pytest
 import timm
 import torch
 import yaml
+from lightning_det.cli.config import key_of
 
 from lightning_det import models
 from lightning_det.building import build, build_detector
 from lightning_det.checkpoint import RAW, Checkpoint, load_checkpoint, without_downloads
-from lightning_det.cli.config import key_of
 from lightning_det.cli.help import CONF, HOME, options_of
 from lightning_det.models.backbones.local_excitation import LocalExcitation
 from lightning_det.models.blocks.conv import FastConv2d

@@ -3,11 +3,11 @@ import torch
 import torch.nn.functional as F
 
 from lightning_det.inference.torch_runtime import BoxesAndScores, TorchRuntime
+from lightning_det.machine import machine_of
 from lightning_det.models.blocks.conv import Conv, FastConv2d
-from lightning_det.ops.hardware import choose_precision
 from tests.support import detector_of, disturb
 
-pytestmark = pytest.mark.skipif(choose_precision("auto", "cpu") != "bf16", reason="needs a CPU with bf16")
+pytestmark = pytest.mark.skipif(machine_of("cpu").inference_precision != "bf16", reason="needs a CPU with bf16")
 # The first shape decides the layout, and the others must not suffer from it.
 SHAPES = [(1, 40, 48), (3, 17, 9), (2, 5, 5), (1, 96, 160)]
 

@@ -207,7 +207,9 @@ def test_an_install_runs_the_demo_from_another_folder(source, tmp_path):
         return subprocess.run([sys.executable, *words], check=True, **options).stdout
 
     command = tmp_path / "site/bin/lightning-det"
-    assert run("-c", "from lightning_det.cli.help import CONF; print(CONF)").startswith(str(tmp_path / "site"))
+    assert run("-c", "from lightning_det.configuration.files import CONF; print(CONF)").startswith(
+        str(tmp_path / "site")
+    )
     run(command, "train", "+experiment=demo", "trainer.max_steps=3", "data.val_images=4", "output_dir=run")
     assert (read_json("elsewhere/run/run.json")["commit"] is not None) == (source == "git")
     assert "+DyHead" in run(command, "train", "-m", "+sweep=smt_ablation", "dry_run=true")

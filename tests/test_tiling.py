@@ -8,6 +8,7 @@ from lightning_det import Predictor
 from lightning_det.inference.merging import merge_views
 from lightning_det.inference.settings import Settings, Tiling
 from lightning_det.inference.views import plan_views, prepare, tile_spans
+from lightning_det.machine import CPU
 from tests.support import TINY, found, read_json
 
 TILES = Tiling(256, 64, (1.0,), whole_frame=False)
@@ -16,7 +17,7 @@ TILES = Tiling(256, 64, (1.0,), whole_frame=False)
 class WhiteBlobs:
     """Stands in for a network: each white region is one box."""
 
-    device = "cpu"
+    machine = CPU
 
     def __call__(self, batch, rows_needed):
         boxes, scores = np.zeros((len(batch), 20, 4), np.float32), np.zeros((len(batch), 20, 1), np.float32)

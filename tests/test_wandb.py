@@ -5,7 +5,7 @@ import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
 from lightning_det.cli.dashboard import SECTIONS, build_workspace
-from lightning_det.cli.help import HOME
+from lightning_det.configuration.files import HOME
 from tests.support import STORED_RUN, TINY, config_of
 
 BLOCK, HEADER = 32768, 7

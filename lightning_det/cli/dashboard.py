@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_det.cli.config import settings
+from lightning_det.cli.options import read_settings, required
 from lightning_det.errors import UserError, import_extra
+from lightning_det.settings.commands import DashboardSettings
 
 SECTIONS = {
     "Accuracy (coco protocol)": ["val/ap50", "val/ap", "val/ap_small", "val/precision", "val/recall"],
@@ -31,9 +32,10 @@ def build_workspace(entity: str, project: str) -> Any:
 
 
 def run(words: Sequence[str]) -> None:
-    config = settings("dashboard", words, "entity")
+    settings = read_settings(DashboardSettings, "dashboard", words)
+    entity = required("entity", settings.entity)
     from lightning_det.training.wandb_login import is_logged_in
 
     if not is_logged_in():
         raise UserError("A dashboard lives on the W&B server. Run `wandb login` first.")
-    print(build_workspace(str(config["entity"]), str(config["project"])).save().url)
+    print(build_workspace(entity, settings.project).save().url)

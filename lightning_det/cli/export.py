@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
-from lightning_det.cli.config import as_list, output_folder, settings
+from lightning_det.cli.options import read_settings, required
 from lightning_det.cli.startup import loading_libraries
-from lightning_det.errors import UserError, require_choice, require_range
+from lightning_det.errors import UserError
+from lightning_det.outputs import output_folder
+from lightning_det.settings.commands import ExportSettings
 
 # Larger gaps than these are a wrong export, not rounding.
 SCORE_TOLERANCE, PIXEL_TOLERANCE = 0.01, 1.0
 
 
 def run(words: Sequence[str]) -> None:
-    config = settings("export", words, "checkpoint")
+    settings = read_settings(ExportSettings, "export", words)
+    checkpoint_file = required("checkpoint", settings.checkpoint)
     with loading_libraries():
         import numpy as np
 
@@ -24,27 +27,24 @@ def run(words: Sequence[str]) -> None:
         from lightning_det.inference.views import prepare
         from lightning_det.ops.letterbox import padded_batch, resize
 
-    format = config["format"]
-    require_choice("format", format, export.FILE_NAMES)
-    require_choice("deformable", config["deformable"], ("deform_conv", "grid_sample"))
-    if config["int8"] and format != "openvino":
+    format = settings.format
+    if settings.int8 and format != "openvino":
         raise UserError("int8=true needs format=openvino.")
-    checkpoint = load_checkpoint(config["checkpoint"])
-    detector, description = checkpoint.detector(as_list(config["trust"])), checkpoint.description
+    checkpoint = load_checkpoint(checkpoint_file)
+    detector, description = checkpoint.detector(settings.trust), checkpoint.description
     stride, calibration = description.stride, None
-    if config["int8"]:
-        require_range("calibration_images", config["calibration_images"], 1, whole=True)
-        if config["data"]["format"] != "demo" and not config["data"]["root"]:
+    if settings.int8:
+        if settings.data.format != "demo" and not settings.data.root:
             raise UserError("int8=true calibrates on your images: give data.root=DIR.")
-        splits = load_dataset(config["data"], [], ["train"]).splits or load_dataset(config["data"], ["val"]).splits
+        splits = load_dataset(settings.data, [], ["train"]).splits or load_dataset(settings.data, ["val"]).splits
         split, rng, calibration = next(iter(splits.values())), np.random.default_rng(0), []
-        for index in rng.permutation(len(split))[: config["calibration_images"]]:
+        for index in rng.permutation(len(split))[: settings.calibration_images]:
             frame = prepare(read_image(split[index].path), settings_for(description))
             calibration.append(padded_batch([frame.pixels(frame.views[rng.integers(len(frame.views))])], stride))
 
     path, grid_sample = (
-        output_folder(config, "export") / export.FILE_NAMES[format],
-        config["deformable"] == "grid_sample",
+        output_folder(settings.output_dir, "export") / export.FILE_NAMES[format],
+        settings.deformable == "grid_sample",
     )
     if format == "torch":
         export.export_torch(detector, description, path)

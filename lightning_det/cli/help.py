@@ -2,12 +2,8 @@
 
 import re
 import textwrap
-from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel has conf/ and sweeps/ inside the package; a checkout has them beside it.
-HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
-CONF = HOME / "conf"
+from lightning_det.configuration.files import CONF, HOME, options_of
 
 # For each command: what it does, an example, and the files that hold its options.
 COMMANDS = {
@@ -33,10 +29,6 @@ COMMANDS = {
     "report": ("Compare runs in tables and plots.", "runs=DIR", ["report"]),
     "dashboard": ("Create a Weights & Biases workspace for the runs.", "entity=TEAM", ["dashboard"]),
 }
-
-
-def options_of(folder: Path) -> list[str]:
-    return sorted(path.stem for path in folder.glob("*.yaml") if path.stem != "base")
 
 
 def overview() -> str:

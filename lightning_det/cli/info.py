@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from lightning_det.cli.config import output_folder, settings
 from lightning_det.cli.startup import loading_libraries
+from lightning_det.cli.train import training_config
+from lightning_det.configuration.arguments import Arguments
 from lightning_det.files import write_json
+from lightning_det.outputs import output_folder
 
 
 def run(words: Sequence[str]) -> None:
-    config = settings("train", words)
+    config = training_config(Arguments.parse(words))
     with loading_libraries():
         from lightning_det.building import build, build_detector
         from lightning_det.checkpoint import without_downloads
@@ -23,7 +25,7 @@ def run(words: Sequence[str]) -> None:
     detector = build_detector(without_downloads(with_anchors(config, None)), len(names))
     build(config["loss"])(detector)
     cost = measure_cost(detector, size)
-    folder = output_folder(config, "info")
+    folder = output_folder(config["output_dir"], "info")
     write_json(folder / "model.json", cost)
     print(f"{cost['parameters']:,} parameters for {len(names)} classes")
     print(

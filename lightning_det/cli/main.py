@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from lightning_det import __version__
 from lightning_det.cli.help import COMMANDS, command_help, overview
 from lightning_det.errors import UserError, suggestion
-from lightning_det.ops.hardware import keep_freed_memory
+from lightning_det.host import keep_freed_memory
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "insufficient memory", "is killed by signal: killed")
 MEMORY_ADVICE = "Out of memory. Lower data.batch_size or data.image_size, or set data.cache=false."

@@ -17,9 +17,10 @@ from hydra.errors import HydraException
 
 from lightning_det import runs
 from lightning_det.building import modules_in
-from lightning_det.cli.config import Arguments, check_choices, compose, key_of, normalised, quoted
-from lightning_det.cli.help import CONF, HOME
 from lightning_det.cli.train import training_config
+from lightning_det.configuration.arguments import Arguments, key_of, normalised, quoted
+from lightning_det.configuration.composing import check_choices, compose, search_path
+from lightning_det.configuration.files import CONF, HOME
 from lightning_det.errors import Interrupted, UserError, import_extra
 from lightning_det.files import read_json, write_json
 from lightning_det.training.jobs import Job, Stopped
@@ -169,7 +170,7 @@ def run_many(arguments: Arguments) -> None:
         own = [
             f"{ROW}={','.join(map(str, range(len(sweep['rows']))))}",
             f"hydra.sweep.dir={quoted(str(launch))}",
-            outer.search_path,
+            search_path(outer.folders),
         ]
         if dry_run:
             passed = [

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lightning_det.cli.config import as_list, settings
+from lightning_det.cli.options import read_settings, required
+from lightning_det.settings.commands import ReportSettings
 
 
 def run(words: Sequence[str]) -> None:
-    config = settings("report", words, "runs")
+    settings = read_settings(ReportSettings, "report", words)
     from lightning_det.reports.comparison import find_runs
     from lightning_det.reports.documents import write_report
 
-    places = [Path(str(place)).expanduser() for place in as_list(config["runs"])]
-    folder = Path(config["output_dir"]).expanduser() if config["output_dir"] else places[0]
-    write_report(find_runs(places), folder, config["baseline"], config["latency"], as_list(config["trust"]))
+    places = [Path(place).expanduser() for place in required("runs", settings.runs)]
+    folder = Path(settings.output_dir).expanduser() if settings.output_dir else places[0]
+    write_report(find_runs(places), folder, settings.baseline, settings.latency, settings.trust)

@@ -7,18 +7,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from lightning_det.building import check_trusted, modules_in
-from lightning_det.cli.config import (
-    Arguments,
-    as_list,
-    check_key,
-    compose,
-    dotted_keys,
-    is_group,
-    key_of,
-    show_and_stop_if_asked,
-)
+from lightning_det.cli.options import show_and_stop
 from lightning_det.cli.startup import loading_libraries
+from lightning_det.configuration.arguments import Arguments, key_of
+from lightning_det.configuration.composing import compose, dotted_keys, unknown_key
 from lightning_det.errors import UserError
+from lightning_det.settings.training import TrainSettings
 
 # The checkpoint's tensors and optimiser state were made under these.
 FIXED_ON_RESUME = ("model", "anchors", "optimizer", "seed")
@@ -29,7 +23,7 @@ def _resumed(arguments: Arguments) -> dict[str, Any]:
     from lightning_det.checkpoint import load_checkpoint
 
     try:
-        typed = {
+        typed: dict[str, Any] = {
             item.key_or_group: item.value() for item in OverridesParser.create().parse_overrides(arguments.overrides)
         }
     except HydraException as error:
@@ -40,7 +34,7 @@ def _resumed(arguments: Arguments) -> dict[str, Any]:
             f"{typed['resume']} holds no optimiser state. Resume from last.ckpt, or start from it with weights=."
         )
     config = stored["config"] | {"output_dir": None}
-    check_trusted(config, [*as_list(typed.get("trust")), *modules_in(typed), "albumentations"])
+    check_trusted(config, [*(typed.get("trust") or []), *modules_in(typed), "albumentations"])
     # Nothing leaves the machine on a checkpoint's word alone.
     loggers = [override for override in arguments.overrides if key_of(override).partition(".")[0] == "logger"]
     if loggers or config["logger"]["name"] == "wandb":
@@ -48,13 +42,13 @@ def _resumed(arguments: Arguments) -> dict[str, Any]:
     for override in arguments.overrides:
         if override in loggers or override in config["choices"]:
             continue
-        if is_group(override, arguments.folders):
+        if arguments.is_group(override):
             raise UserError(
                 f"A resumed run keeps its settings, and this one had no {override}. To change them, use weights=."
             )
         key = key_of(override)
-        if not key.startswith(("trainer.", "loss.")):
-            check_key(key, list(dotted_keys(config)))
+        if not key.startswith(("trainer.", "loss.")) and key not in dotted_keys(config):
+            raise unknown_key(key, list(dotted_keys(config)))
         *sections, last = key.split(".")
         section = config
         for name in sections:
@@ -69,8 +63,8 @@ def _resumed(arguments: Arguments) -> dict[str, Any]:
 def training_config(arguments: Arguments) -> dict[str, Any]:
     if any(key_of(override) == "resume" and not override.endswith(("=null", "=")) for override in arguments.overrides):
         return _resumed(arguments)
-    choices = [override for override in arguments.overrides if is_group(override, arguments.folders)]
-    config = compose("train", arguments) | {"choices": choices}
+    choices = [override for override in arguments.overrides if arguments.is_group(override)]
+    config = compose("train", arguments, TrainSettings) | {"choices": choices}
     experiments = [override.partition("=")[2] for override in choices if key_of(override) == "experiment"]
     config["name"] = str(config["name"] or (experiments[0] if experiments else "train"))
     return config
@@ -85,8 +79,8 @@ def run(words: Sequence[str]) -> None:
         return
     with loading_libraries():
         config = training_config(arguments)
-        arguments.show |= config["dry_run"]
-        show_and_stop_if_asked(config, arguments)
+        if arguments.show or config["dry_run"]:
+            show_and_stop(config)
         from lightning_det.training.run import train
 
     if folder := train(config):

@@ -1,12 +1,13 @@
 """Choosing anchors: pinned ones scaled to the input size, or a fit to the training boxes."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lightning_det.errors import UserError, require_choice, require_range
+from lightning_det.errors import UserError
+from lightning_det.settings.data import AnchorSettings
 
 log = logging.getLogger(__name__)
 MAX_RATIO = 4.0
@@ -47,7 +48,6 @@ def fit_anchors(sizes: np.ndarray, count: int, method: str = "kmeans++", generat
 
     The seed is fixed, so that runs that differ in seed share their anchors.
     """
-    require_choice("anchors.method", method, ("kmeans", "kmeans++"))
     rng = np.random.default_rng(0)
     points = np.log(rng.permutation(sizes)[:SAMPLE].clip(min=1)).astype(np.float32)
 
@@ -68,32 +68,29 @@ def fit_anchors(sizes: np.ndarray, count: int, method: str = "kmeans++", generat
 
 
 def choose_anchors(
-    settings: Mapping[str, Any], levels: Sequence[int], image_size: int, sizes: np.ndarray | None, is_visdrone: bool
+    settings: AnchorSettings, levels: Sequence[int], image_size: int, sizes: np.ndarray | None, is_visdrone: bool
 ) -> list[Any]:
-    """[levels][anchors][2] in input pixels. Without `sizes`, "
-    "anchors that need a fit get placeholders of their shape."""
-    require_choice("anchors.fit", settings["fit"], ("auto", "always", "never"))
-    require_range("anchors.per_level", settings["per_level"], 1, 16, whole=True)
-    pinned = [(settings["sizes"] or {}).get(f"p{level}") for level in levels]
-    if settings["fit"] != "always" and all(pinned):
+    """[levels][anchors][2] in input pixels. Without `sizes`, anchors that need a fit are placeholders."""
+    pinned = [(settings.sizes or {}).get(f"p{level}") for level in levels]
+    if settings.fit != "always" and all(pinned):
         try:
-            anchors = np.array(pinned, np.float64) * image_size / settings["at_size"]
+            anchors = np.array(pinned, np.float64) * image_size / settings.at_size
         except (ValueError, TypeError):
             anchors = np.zeros(0)
         if anchors.ndim != 3 or anchors.shape[2] != 2 or not (anchors > 0).all():
             raise UserError("anchors.sizes needs the same number of positive [width, height] pairs for each level.")
-    elif settings["fit"] == "never":
+    elif settings.fit == "never":
         raise UserError(
             f"anchors.sizes has no anchors for some of the levels {list(levels)}. Add them, or use anchors.fit=auto."
         )
     else:
-        anchors = np.array([[[2.0**level] * 2] * settings["per_level"] for level in levels])
+        anchors = np.array([[[2.0**level] * 2] * settings.per_level for level in levels])
         pinned = []
     if sizes is None:
         return anchors.tolist()
     recall = best_possible_recall(sizes, anchors)
-    if not pinned or (settings["fit"] == "auto" and not is_visdrone and recall < GOOD_RECALL):
-        fitted = fit_anchors(sizes, anchors.size // 2, settings["method"], settings["generations"]).round(2)
+    if not pinned or (settings.fit == "auto" and not is_visdrone and recall < GOOD_RECALL):
+        fitted = fit_anchors(sizes, anchors.size // 2, settings.method, settings.generations).round(2)
         if not pinned or best_possible_recall(sizes, fitted) > recall:
             anchors, recall = fitted.reshape(anchors.shape), best_possible_recall(sizes, fitted)
             log.info("Fitted anchors to the training boxes: %s", anchors.round(1).tolist())

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_det.data.images import read_image
 from lightning_det.data.records import Split
-from lightning_det.ops.hardware import usable_cores
+from lightning_det.host import usable_cores
 from lightning_det.ops.letterbox import resize
 
 

@@ -11,6 +11,7 @@ from lightning_det.data.anchors import GOOD_RECALL, best_possible_recall, fit_an
 from lightning_det.data.loading import undecodable
 from lightning_det.data.records import Dataset, Split
 from lightning_det.ops.letterbox import round_up
+from lightning_det.settings.data import AnchorSettings, DataSettings
 
 # In pixels at the training resolution: under this a side is dropped by default, and under that an object is tiny.
 TOO_SMALL, TINY = 2, 8
@@ -95,16 +96,14 @@ def _size_advice(split: Mapping[str, Any], image_size: int) -> list[str]:
     return advice or [f"The median object is {median:.0f} px, which suits this size: neither P2 nor tiling is needed."]
 
 
-def describe_dataset(dataset: Dataset, settings: Mapping[str, Any], anchors: Mapping[str, Any]) -> dict[str, Any]:
-    size, scale = settings["image_size"], settings["frame_scale"]
+def describe_dataset(dataset: Dataset, settings: DataSettings, anchors: AnchorSettings) -> dict[str, Any]:
+    size, scale = settings.image_size, settings.frame_scale
     sizes = {name: split.object_sizes(size, scale) for name, split in dataset.splits.items()}
     splits = {name: _describe_split(split, dataset.class_names, sizes[name]) for name, split in dataset.splits.items()}
     summary = {"format": dataset.format, "class_names": dataset.class_names, "image_size": size, "splits": splits}
     summary |= {"anchor_recall": None, "identical_images": identical_across_splits(dataset), "advice": (advice := [])}
     if main := next((name for name in splits if len(sizes[name])), None):
-        pinned = (
-            np.concatenate(list(anchors["sizes"].values())) * size / anchors["at_size"] if anchors["sizes"] else None
-        )
+        pinned: Any = np.concatenate(list(anchors.sizes.values())) * size / anchors.at_size if anchors.sizes else None
         fitted = fit_anchors(sizes[main], 9 if pinned is None else len(pinned), generations=200)
         recall = None if pinned is None else best_possible_recall(sizes[main], pinned)
         summary["anchor_recall"] = {

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_det.description import MAX_IMAGE_SIZE, Description
+from lightning_det.description import Description
 from lightning_det.errors import import_extra
 from lightning_det.files import replacing
 from lightning_det.inference.runtimes import METADATA_KEY, as_network_input, import_openvino, open_runtime
@@ -22,6 +22,7 @@ from lightning_det.models import Detector
 from lightning_det.models.blocks.dyhead import DeformableConv
 from lightning_det.ops.deformable import deform_conv_by_grid_sample
 from lightning_det.ops.letterbox import PAD_VALUE
+from lightning_det.settings.data import MAX_IMAGE_SIZE
 
 FILE_NAMES = {"onnx": "model.onnx", "openvino": "model.xml", "torch": "model.pt2"}
 OPSET = 19

@@ -17,17 +17,15 @@ from lightning_det.building import check_arguments
 from lightning_det.data.images import as_rgb
 from lightning_det.description import Description, check_size
 from lightning_det.errors import UserError, require_choice
+from lightning_det.host import usable_cores
 from lightning_det.inference.merging import VOTING_CONFIDENCE, decode_view, merge_views
 from lightning_det.inference.runtimes import Runtime, open_runtime
 from lightning_det.inference.settings import Settings, Tiling
 from lightning_det.inference.views import Prepared, prepare
-from lightning_det.ops.hardware import usable_cores
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.structures import Detections
 
 Item = TypeVar("Item")
-# Input pixels a batch: a CPU is fastest while activations stay in its cache, an accelerator when it is full.
-CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**19, 2**22
 BYTES_IN_FLIGHT = 2**29
 MOST_WORKERS = 8
 
@@ -95,8 +93,7 @@ class Predictor:
         return list(self.stream(images, as_rgb))
 
     def _batch_size(self, pixels: int) -> int:
-        budget = CPU_BATCH_PIXELS if self.runtime.device == "cpu" else ACCELERATOR_BATCH_PIXELS
-        return self.settings.batch_size or min(64, max(1, budget // pixels))
+        return self.settings.batch_size or min(64, max(1, self.runtime.machine.batch_pixels // pixels))
 
     def detect(self, frames: Sequence[Prepared]) -> list[Detections]:
         """Views of one padded size share batches, so an image's result never depends on its neighbours."""

@@ -16,13 +16,14 @@ import numpy as np
 
 from lightning_det.description import Description
 from lightning_det.errors import UserError, import_extra, require_choice
-from lightning_det.ops.hardware import PRECISIONS, choose_device, usable_cores
+from lightning_det.host import usable_cores
+from lightning_det.machine import CPU, PRECISIONS, TURING_GPU, Machine, choose_device
 
 METADATA_KEY = "lightning_det"
 
 
 class Runtime(Protocol):
-    device: str
+    machine: Machine
 
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
         """[B, H, W, 3] to [B, N, 4] and [B, N, classes]. Rows beyond the best `rows_needed` may be left out."""
@@ -51,25 +52,31 @@ class OnnxRuntime:
             raise UserError(
                 f"This onnxruntime can't use device '{device}'. Install onnxruntime-gpu, or use device=cpu."
             )
-        self.device = "cuda" if has_cuda and device != "cpu" else "cpu"
-        cuda = [("CUDAExecutionProvider", {"device_id": int(device.partition(":")[2] or 0)})] * (self.device == "cuda")
+        self.machine = CPU
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if has_cuda and device != "cpu":
+            self.machine = TURING_GPU
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(device.partition(":")[2] or 0)}))
+        self.free_slots = threading.Semaphore(self.machine.concurrent_batches)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = usable_cores()
         # Spinning threads would take the cores from the decoders between batches.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = onnxruntime.InferenceSession(str(path), options, providers=[*cuda, "CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(str(path), options, providers=providers)
         self.metadata = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
 
     def shared_by(self, workers: int) -> AbstractContextManager[Runtime]:
         return nullcontext(self)
 
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
-        boxes, scores = self.session.run(None, {"images": as_network_input(batch)})
+        images = as_network_input(batch)
+        with self.free_slots:
+            boxes, scores = self.session.run(None, {"images": images})
         return boxes, scores
 
 
 class OpenVinoRuntime:
-    device = "cpu"
+    machine = CPU
 
     def __init__(self, path: Path, precision: str) -> None:
         openvino = import_openvino()

@@ -1,5 +1,6 @@
 """Running a Detector, or a `torch.export` program, in PyTorch."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -7,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_det.machine import choose_device, machine_of
 from lightning_det.models import Detector
 from lightning_det.models.blocks.conv import FastConv2d, speed_up_convolutions
-from lightning_det.ops.hardware import choose_device, choose_precision, keep_freed_memory
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -29,8 +30,8 @@ class BoxesAndScores(nn.Module):
 class TorchRuntime:
     def __init__(self, network: Callable[[Tensor], tuple[Tensor, Tensor]], device: str, precision: str) -> None:
         self.network, self.device, self.precision = network, device, precision
-        if device == "cpu":
-            keep_freed_memory()
+        self.machine = machine_of(device)
+        self.free_slots = threading.Semaphore(self.machine.concurrent_batches)
 
     @classmethod
     def of_detector(cls, detector: Detector, device: str = "auto", precision: str = "auto") -> "TorchRuntime":
@@ -40,7 +41,7 @@ class TorchRuntime:
         for layer in network.modules():
             if isinstance(layer, FastConv2d):
                 layer.frozen = True
-        return cls(network, device, choose_precision(precision, device))
+        return cls(network, device, machine_of(device).precision(precision))
 
     @contextmanager
     def shared_by(self, workers: int) -> Iterator["TorchRuntime"]:
@@ -53,13 +54,17 @@ class TorchRuntime:
             torch.set_num_threads(threads)
 
     def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
+        with self.free_slots:
+            return self._run(batch, rows_needed)
+
+    def _run(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
         images = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2)
         with (
             torch.inference_mode(),
-            torch.autocast(images.device.type, DTYPES[self.precision], self.precision != "fp32"),
+            torch.autocast(self.machine.device_type, DTYPES[self.precision], self.precision != "fp32"),
         ):
             boxes, scores = self.network(images / 255)
-            if not scores.is_cpu and scores.shape[1] > rows_needed:
+            if self.machine.asynchronous and scores.shape[1] > rows_needed:
                 # The best candidates all lie in the best rows, and the rest need not cross to the host.
                 rows = scores.amax(2, keepdim=True).topk(rows_needed, 1).indices
                 boxes, scores = boxes.take_along_dim(rows, 1), scores.take_along_dim(rows, 1)

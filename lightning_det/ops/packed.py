@@ -8,12 +8,12 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from lightning_det.ops.hardware import choose_precision
+from lightning_det.machine import machine_of
 
 
 @cache
 def _is_supported() -> bool:
-    return torch.backends.mkldnn.is_available() and choose_precision("auto", "cpu") == "bf16"
+    return torch.backends.mkldnn.is_available() and machine_of("cpu").inference_precision == "bf16"
 
 
 def is_faster(conv: nn.Conv2d, x: Tensor) -> bool:

@@ -15,6 +15,7 @@ from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
 from lightning_det.reports.charts import chart, short
 from lightning_det.reports.drawing import as_detections, panel, sheet
+from lightning_det.settings.data import DataSettings
 
 FINDINGS_PRINTED, SAMPLES, MOST_CLASSES = 5, 9, 30
 
@@ -58,7 +59,7 @@ def print_dataset(summary: Mapping[str, Any]) -> None:
     print("Advice:", *summary["advice"], sep="\n- ")
 
 
-def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: Mapping[str, Any], folder: Path) -> None:
+def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: DataSettings, folder: Path) -> None:
     totals = {name: sum(split["classes"][name] for split in summary["splits"].values()) for name in dataset.class_names}
     names = sorted(totals, key=totals.__getitem__, reverse=True)[:MOST_CLASSES]
     with chart(folder / "statistics.png", (13, 4.5), 1, 3) as (classes, sizes, crowding):
@@ -66,7 +67,7 @@ def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: Mapping
         for index, (name, split) in enumerate(dataset.splits.items()):
             counts = [summary["splits"][name]["classes"][item] for item in names]
             classes.barh(np.arange(len(names)) + (index + 0.5) * thickness - 0.4, counts, thickness, label=name)
-            sides = np.sqrt(split.object_sizes(settings["image_size"], settings["frame_scale"]).prod(1))
+            sides = np.sqrt(split.object_sizes(settings.image_size, settings.frame_scale).prod(1))
             sizes.hist(sides.clip(1, 512), np.geomspace(1, 512, 37), histtype="step")
             crowding.hist(np.bincount(split.image_of_row[~split.ignored], minlength=len(split)), 30, histtype="step")
         classes.set_yticks(range(len(names)), map(short, names))
@@ -74,7 +75,7 @@ def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: Mapping
         classes.set(title="Objects by class")
         classes.legend()
         sizes.set(
-            xscale="log", title=f"Object size at {settings['image_size']} px", xlabel="√area, pixels", ylabel="objects"
+            xscale="log", title=f"Object size at {settings.image_size} px", xlabel="√area, pixels", ylabel="objects"
         )
         sizes.set_xticks(2 ** np.arange(10), map(str, 2 ** np.arange(10)))
         sizes.minorticks_off()

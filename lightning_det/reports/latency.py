@@ -10,7 +10,7 @@ import numpy as np
 from lightning_det import runs
 from lightning_det.errors import UserError
 from lightning_det.inference.runtimes import open_runtime
-from lightning_det.ops.hardware import choose_device, choose_precision, device_name
+from lightning_det.machine import choose_device, hardware_name, machine_of
 from lightning_det.reports.comparison import Row
 
 log = logging.getLogger(__name__)
@@ -35,4 +35,5 @@ def measure_latency(rows: Sequence[Row], trust: Collection[str]) -> str:
             runtime(batch, 1000)
             times.append(time.perf_counter() - start)
         row.latency_ms = 1000 * statistics.median(times[WARM_UP:])
-    return f"{device_name(device)}, {choose_precision('auto', device)}"
+    machine = machine_of(device)
+    return f"{hardware_name(machine)}, {machine.inference_precision}"

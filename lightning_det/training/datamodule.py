@@ -17,9 +17,9 @@ from lightning_det.data.records import Dataset, Split
 from lightning_det.data.samples import Augmentation, CropSamples, FrameSamples
 from lightning_det.data.tickets import TicketSampler, recent_frames_needed
 from lightning_det.errors import require_choice, require_range
+from lightning_det.host import available_memory, usable_cores
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import Prepared, prepare
-from lightning_det.ops.hardware import available_memory, usable_cores
 
 log = logging.getLogger(__name__)
 CACHE_SHARE_OF_FREE_MEMORY = 0.3

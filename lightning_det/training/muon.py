@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_det.ops.hardware import choose_precision
+from lightning_det.machine import machine_of
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 5
@@ -22,7 +22,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    if choose_precision("auto", x.device.type, training=True) == "bf16":
+    if machine_of(x.device).training_precision == "bf16":
         x = x.bfloat16()
     a, b, c = NEWTON_SCHULZ
     for _ in range(ITERATIONS):

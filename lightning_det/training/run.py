@@ -25,8 +25,8 @@ from lightning_det.errors import UserError, require_range
 from lightning_det.files import write_json
 from lightning_det.inference.predictor import settings_for
 from lightning_det.inference.settings import SCORING_CONFIDENCE
+from lightning_det.machine import hardware_name, machine_of
 from lightning_det.models.cost import measure_cost
-from lightning_det.ops.hardware import device_name
 from lightning_det.planning import describe, with_anchors
 from lightning_det.reports.progress import plot_curves, write_history
 from lightning_det.reports.scoring import score_run
@@ -201,7 +201,7 @@ def _open_record(
         "fingerprint": dataset.fingerprint(),
         **{name: len(split) for name, split in dataset.splits.items()},
     }
-    hardware = f"{trainer.world_size} x {device_name(str(trainer.strategy.root_device))}"
+    hardware = f"{trainer.world_size} x {hardware_name(machine_of(trainer.strategy.root_device))}"
     record = runs.new_record(
         config, data=data, hardware=hardware, precision=trainer.precision, ranks=trainer.world_size
     )

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_det.building import build, check_arguments
 from lightning_det.errors import UserError
-from lightning_det.ops.hardware import PRECISIONS, choose_precision
+from lightning_det.machine import PRECISIONS, machine_of
 from lightning_det.training.keeper import RunKeeper, SafeCheckpointIO
 from lightning_det.training.progress_bar import RunProgress
 
@@ -47,7 +47,7 @@ def trainer_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
     precision = arguments["precision"]
     if precision in PRECISIONS:
         wanted = config["precision"] if precision == "auto" else precision
-        precision = LIGHTNING_PRECISIONS[choose_precision(wanted, device, training=True)]
+        precision = LIGHTNING_PRECISIONS[machine_of(device).precision(wanted, training=True)]
     if precision in ("16-true", "bf16-true", "64-true", "64", 64):
         raise UserError(
             f"trainer.precision={precision} is not supported, as boxes need fp32. Use bf16-mixed, 16-mixed or 32."

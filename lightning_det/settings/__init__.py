@@ -1,0 +1,1 @@
+"""Typed settings. The files in conf/ hold their defaults and explain them."""

@@ -1,0 +1,145 @@
+"""The settings of `train`. conf/train.yaml and conf/recipe/paper.yaml explain them.
+
+A default here is what a stored run that lacks the key was made with.
+"""
+
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal
+
+from lightning_det.errors import UserError, require_range
+from lightning_det.settings.commands import Nms, Precision
+from lightning_det.settings.data import AnchorSettings, DataSettings
+from lightning_det.settings.parsing import Amount, Component, Count, Fraction, Range, Whole
+
+Stage = Literal["backbone", "context", "after_context", "neck", "after_neck", "dyhead", "head"]
+Momentum = Annotated[float, Range(0, 0.9999)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    scale: str
+    width: Amount
+    depth: Amount
+    levels: list[int]
+    backbone: Component
+    neck: Component
+    head: Component
+    context: Component | None = None
+    after_context: Component | None = None
+    after_neck: Component | None = None
+    dyhead: Component | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerSettings:
+    name: str
+    lr: Amount
+    momentum: Momentum = 0.9
+    weight_decay: Amount = 0.0
+    backbone_lr_factor: Amount = 1.0
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleSettings:
+    warmup_epochs: Amount = 0.0
+    warmup_steps: Whole = 0
+    warmup_bias_lr: Amount | None = None
+    warmup_momentum: Momentum | None = None
+    hold: Annotated[float, Range(0, 0.99)] = 0.0
+    decay: str = "linear"
+    final_lr_fraction: Amount = 0.0
+    per_epoch: bool = False
+    nominal_batch: Whole | None = None
+    ema_decay: Fraction | None = None
+    ema_ramp: Amount = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentSettings:
+    mosaic: Fraction = 0.0
+    close_mosaic: Whole = 0
+    nearby_partners: bool = False
+    mixup: Fraction = 0.0
+    scale: Annotated[float, Range(0, 0.95)] = 0.0
+    translate: Fraction = 0.0
+    degrees: float = 0.0
+    shear: float = 0.0
+    flip_horizontal: Fraction = 0.0
+    flip_vertical: Fraction = 0.0
+    hsv: list[Fraction] = field(default_factory=lambda: [0.0, 0.0, 0.0])
+    min_side: Amount = 2.0
+    min_visible: Fraction = 0.1
+    class_balance: Fraction = 0.5
+    transforms: list[Component] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if len(self.hsv) != 3:
+            raise UserError("augment.hsv must be three gains, as in [0.015,0.7,0.4].")
+        require_range("The hue gain in augment.hsv", self.hsv[0], 0, 0.4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PostprocessSettings:
+    nms: Nms
+    iou: Fraction
+    max_detections: Count | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpotCheckSettings:
+    count: Whole = 0
+    images: Count = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggerSettings:
+    """conf/logger/wandb.yaml explains all but the name."""
+
+    name: Literal["csv", "tensorboard", "wandb"] = "csv"
+    project: str = "lightning-det"
+    entity: str | None = None
+    group: str | None = None
+    offline: bool = False
+    checkpoint: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    name: str | None
+    output_dir: str | None
+    seed: Annotated[int, Range(0, 2**32 - 1)]
+    resume: str | None
+    weights: str | None
+    freeze: list[Stage] = field(default_factory=list)
+    trust: list[str]
+    precision: Precision
+    compile: bool
+    plots: bool
+    score_test: bool
+    save_minutes: Amount | None = 5
+    dry_run: bool
+    retrain: bool = False
+    data: DataSettings
+    model: ModelSettings
+    anchors: AnchorSettings
+    loss: Component
+    optimizer: OptimizerSettings
+    schedule: ScheduleSettings
+    augment: AugmentSettings
+    postprocess: PostprocessSettings
+    spot_checks: SpotCheckSettings = SpotCheckSettings()
+    module: str | Component | None = None
+    logger: LoggerSettings
+    callbacks: dict[str, Any] | list[Component] | None = None
+    trainer: dict[str, Any]  # checked against Lightning's Trainer
+    # The rest is filled in, not typed.
+    sweep: dict[str, Any] | None  # this run's place in its sweep
+    choices: list[str] = field(default_factory=list)  # the overrides that chose config files
+    own: dict[str, Any] = field(default_factory=dict)  # the user's own top-level keys
+
+    def as_config(self) -> dict[str, Any]:
+        """Plain values, as run folders and checkpoints store them."""
+        config = asdict(self)
+        own = config.pop("own")
+        return config | own
