@@ -12,8 +12,7 @@ from lightning_det.errors import UserError
 from lightning_det.inference.predictor import Predictor
 from lightning_det.metrics import scoring
 from lightning_det.outputs import output_folder
-from lightning_det.reports.evaluation import write_evaluation
-from lightning_det.reports.scoring import score_predictor
+from lightning_det.reports.evaluation import score_predictor, write_evaluation
 from lightning_det.settings.commands import EvalSettings
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""What an evaluation leaves behind: metrics.json, a table and plots."""
+"""Scoring a predictor on a split, and what that leaves behind: metrics.json, a table and plots."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,17 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from tqdm import tqdm
 
 from lightning_det.data.images import read_image, write_image
+from lightning_det.data.loading import require_labels
+from lightning_det.data.records import Dataset
 from lightning_det.files import write_json
+from lightning_det.inference.predictor import Predictor
 from lightning_det.inference.settings import PREDICT_CONFIDENCE
 from lightning_det.metrics.curves import mean_or_none
 from lightning_det.metrics.errors import SIZES, ErrorAnalysis, analyse_errors
-from lightning_det.metrics.scoring import Evaluation
+from lightning_det.metrics.scoring import DETECTIONS_SCORED, Evaluation, evaluate
 from lightning_det.reports.charts import chart, short
 from lightning_det.reports.drawing import as_detections, panel, sheet
 
@@ -28,6 +32,14 @@ COLUMNS = {
 }
 MOST_CLASSES_PLOTTED = 20
 IMAGES_SHOWN = 4
+
+
+def score_predictor(predictor: Predictor, dataset: Dataset, name: str) -> Evaluation:
+    dataset.adopt_classes(predictor.class_names)
+    split = require_labels(dataset, name)
+    stream = predictor.stream(split, lambda image: read_image(image.path))
+    detections = list(tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None))
+    return evaluate(dataset, split, detections, predictor.settings.max_detections or DETECTIONS_SCORED)
 
 
 def percent(value: float | None) -> str:

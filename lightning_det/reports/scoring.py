@@ -6,27 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from lightning_det import runs
 from lightning_det.building import modules_in
-from lightning_det.data.images import read_image
-from lightning_det.data.loading import load_dataset, require_labels
+from lightning_det.data.loading import load_dataset
 from lightning_det.data.records import Dataset
 from lightning_det.inference.predictor import Predictor
 from lightning_det.inference.settings import SCORING_CONFIDENCE
-from lightning_det.metrics.scoring import DETECTIONS_SCORED, Evaluation, evaluate
-from lightning_det.reports.evaluation import write_evaluation
+from lightning_det.metrics.scoring import Evaluation
+from lightning_det.reports.evaluation import score_predictor, write_evaluation
 
 log = logging.getLogger(__name__)
-
-
-def score_predictor(predictor: Predictor, dataset: Dataset, name: str) -> Evaluation:
-    dataset.adopt_classes(predictor.class_names)
-    split = require_labels(dataset, name)
-    stream = predictor.stream(split, lambda image: read_image(image.path))
-    detections = list(tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None))
-    return evaluate(dataset, split, detections, predictor.settings.max_detections or DETECTIONS_SCORED)
 
 
 def score_run(
