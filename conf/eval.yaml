@@ -5,5 +5,6 @@ defaults:
 results: null  # instead of a checkpoint: a folder of VisDrone result files, or a COCO results JSON
 split: val  # val or test
 confidence: 0.001
-max_detections: 500  # for each image; raise it for denser data
+max_detections: null  # for each image: 500 for VisDrone, else ten for each object of the densest image, from 500 up
+max_candidates: null  # for each frame or tile, before NMS: 10000, or five for each detection if that is more
 plots: true

@@ -14,7 +14,6 @@ precision: auto  # auto, fp32, bf16 or fp16
 nms: null  # iou or diou; by default the checkpoint's
 iou: null  # the NMS threshold; by default the checkpoint's
 classes: null  # keep only these, as in [car,van]
-max_candidates: 10000  # for each frame or tile, before NMS
 tta:  # test-time augmentation
   flip: false
   scales: [1.0]  # multiples of the size, as in [1.0,1.3]

@@ -5,6 +5,7 @@ defaults:
 source: null  # an image, a video, a folder tree, or a quoted glob
 split: null  # instead of a source: this split of the dataset at data.root
 confidence: null  # 0.25; unless you set it, the coco and visdrone files keep down to 0.001, as scoring needs
-max_detections: null  # for each image
+max_detections: null  # for each image; by default no limit
+max_candidates: null  # for each frame or tile, before NMS; by default no limit
 annotate: true  # write copies with the boxes drawn
 formats: []  # beside detections.json: any of [csv,coco,yolo,visdrone]

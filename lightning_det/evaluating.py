@@ -33,7 +33,7 @@ def evaluate(*overrides: str) -> dict[str, Any]:
         evaluation = score_predictor(predictor, dataset, settings.split)
     else:
         detections = read_results(Path(str(settings.results)).expanduser(), dataset, split)
-        evaluation = scoring.evaluate(dataset, split, detections, settings.max_detections or scoring.DETECTIONS_SCORED)
+        evaluation = scoring.evaluate(dataset, split, detections, settings.max_detections)
     write_evaluation(evaluation, settings.split, folder, settings.plots)
     log.info("Written to %s", folder)
     return evaluation.figures

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torchmetrics.detection import MeanAveragePrecision
 
+from lightning_det.data.records import Dataset, Split
 from lightning_det.metrics.errors import analyse_errors
 from lightning_det.metrics.metric import DetectionMetric
 from lightning_det.metrics.scoring import evaluate
@@ -97,3 +100,29 @@ def test_each_kind_of_error_is_counted_by_size():
         ("missed", "small"): 1,
     }
     assert errors.confusion.tolist() == [[1, 1, 1], [0, 0, 1], [3, 0, 0]]
+
+
+def grid_of_boxes(count):
+    return [[20 * (i % 50), 20 * (i // 50), 20 * (i % 50) + 10, 20 * (i // 50) + 10] for i in range(count)]
+
+
+@pytest.mark.parametrize(("format", "count"), [("yolo", 400), ("coco", 2180), ("visdrone", 2180)])
+def test_perfect_results_score_one_however_dense_the_image(format, count):
+    boxes = grid_of_boxes(count)
+    dataset, perfect = truth([[*box, 0, 0] for box in boxes], format=format), found(*([*box, 0.9, 0] for box in boxes))
+    metric = DetectionMetric(dataset, "val")
+    metric.update([0], [perfect])
+    for figures in (scored(dataset, perfect).figures, metric.compute()):
+        assert [figures["coco"]["ap"], figures["coco"]["recall"], figures["yolov5"]["recall"]] == pytest.approx([1] * 3)
+        if format == "visdrone":
+            assert figures["visdrone"]["ar500"] == pytest.approx(500 / count)
+
+
+def test_visdrone_keeps_its_cap_in_any_format():
+    dataset = truth([[*box, 0, 0] for box in grid_of_boxes(902)])
+    assert scored(dataset, found()).figures["max_detections"] == 500
+    renamed = dataset.splits["val"][0]._replace(path=Path("0000001_02999_d_0000005.jpg"))
+    assert (
+        scored(Dataset("yolo", dataset.class_names, {"val": Split([renamed])}), found()).figures["max_detections"]
+        == 500
+    )

@@ -48,7 +48,7 @@ def grad_cam(
     for grid, own_level in zip(prediction.grids, levels, strict=True):
         eligible[grid.start : grid.start + grid.size, settings.classes or slice(None)] = level in (None, own_level)
     values = scores.detach().cpu().numpy() * eligible
-    count = min(settings.max_candidates, int((values > settings.confidence).sum()) or FALLBACK_CANDIDATES)
+    count = int((values > settings.confidence).sum()) or FALLBACK_CANDIDATES
     rows, labels = np.divmod(np.argsort(-values, axis=None, kind="stable")[:count], values.shape[1])
     candidates = Detections(prediction.boxes[0].detach().cpu().numpy()[rows], values[rows, labels], labels)
     chosen = nms(candidates.boxes, candidates.scores, labels, settings.iou, settings.nms)

@@ -25,7 +25,7 @@ def decode_view(boxes: np.ndarray, scores: np.ndarray, view: View, settings: Set
     chosen = np.flatnonzero(flat > confidence)
     if settings.classes is not None:
         chosen = chosen[np.isin(chosen % scores.shape[1], settings.classes)]
-    if len(chosen) > settings.max_candidates:
+    if settings.max_candidates and len(chosen) > settings.max_candidates:
         chosen = np.sort(chosen[np.argpartition(-flat[chosen], settings.max_candidates)[: settings.max_candidates]])
     rows, labels = np.divmod(chosen, scores.shape[1])
     found = Detections(boxes.take(rows, 0), flat[chosen], labels)

@@ -7,7 +7,7 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,19 +15,22 @@ import numpy as np
 
 from lightning_det.building import check_arguments
 from lightning_det.data.images import as_rgb
+from lightning_det.data.records import Dataset
 from lightning_det.description import Description, check_size
 from lightning_det.errors import UserError, require_choice
 from lightning_det.host import usable_cores
 from lightning_det.inference.merging import VOTING_CONFIDENCE, decode_view, merge_views
 from lightning_det.inference.runtimes import Runtime, open_runtime
-from lightning_det.inference.settings import Settings, Tiling
+from lightning_det.inference.settings import SCORING_CANDIDATES, SCORING_CONFIDENCE, Settings, Tiling
 from lightning_det.inference.views import Prepared, prepare
+from lightning_det.metrics.caps import detection_cap
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.structures import Detections
 
 Item = TypeVar("Item")
 BYTES_IN_FLIGHT = 2**29
 MOST_WORKERS = 8
+CANDIDATES_A_DETECTION = 5
 
 
 def settings_for(
@@ -39,9 +42,8 @@ def settings_for(
     """The checkpoint's own settings, changed by those options that are not None."""
     check_arguments("Predictor", Settings, options)
     given = {name: value for name, value in options.items() if value is not None}
-    settings = replace(
-        Settings(description.image_size, description.stride, iou=description.iou, nms=description.nms), **given
-    )
+    stored = {name: value for name, value in asdict(description).items() if name in ("iou", "nms", "deep_pixels")}
+    settings = replace(Settings(description.image_size, description.stride, **stored), **given)
     check_size("data.image_size", settings.image_size, settings.stride)
     if isinstance(tiling, Mapping) or tiling or (tiling is None and description.frame_scale):
         trained: dict[str, Any] = {"scales": (description.frame_scale,)} if description.frame_scale else {}
@@ -55,6 +57,21 @@ def settings_for(
             settings, classes=[label_of(item, description.class_names) for item in np.ravel(np.array(classes, object))]
         )
     return settings
+
+
+def for_scoring(settings: Settings, dataset: Dataset, split_name: str) -> Settings:
+    """The same way of running, under the scoring protocol. The limits that are not set follow the data."""
+    cap = settings.max_detections or detection_cap(dataset, dataset.splits[split_name])
+    candidates = settings.max_candidates or max(SCORING_CANDIDATES, CANDIDATES_A_DETECTION * cap)
+    return replace(settings, max_detections=cap, max_candidates=candidates)
+
+
+def scoring_settings(
+    description: Description, dataset: Dataset, split_name: str, max_detections: int | None = None
+) -> Settings:
+    """How a checkpoint is run to be scored on a split."""
+    settings = settings_for(description, confidence=SCORING_CONFIDENCE, max_detections=max_detections)
+    return for_scoring(settings, dataset, split_name)
 
 
 def label_of(name_or_label: int | str, class_names: Sequence[str]) -> int:
@@ -102,7 +119,7 @@ class Predictor:
             for view in frame.views:
                 by_extent[view.padded_extent(settings.stride)].append((index, view))
         found = {}
-        rows_needed = settings.max_candidates if settings.classes is None else 2**31
+        rows_needed = settings.max_candidates if settings.max_candidates and settings.classes is None else 2**31
         for (width, height), queue in by_extent.items():
             step = self._batch_size(width * height)
             for members in (queue[start : start + step] for start in range(0, len(queue), step)):

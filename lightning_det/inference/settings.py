@@ -8,6 +8,7 @@ from lightning_det.ops.nms import NMS_KINDS
 
 PREDICT_CONFIDENCE = 0.25
 SCORING_CONFIDENCE = 0.001
+SCORING_CANDIDATES = 10_000
 
 
 def _require_scales(key: str, scales: Sequence[float]) -> None:
@@ -38,12 +39,13 @@ class Settings:
     iou: float = 0.6
     nms: str = "iou"
     classes: Sequence[int] | None = None
-    max_candidates: int = 10_000
+    max_candidates: int | None = None
     max_detections: int | None = None
     flip: bool = False
     scales: Sequence[float] = field(default=(1.0,))
     tiling: Tiling | None = None
     batch_size: int | None = None
+    deep_pixels: str = "top_byte"  # as in Description
 
     def __post_init__(self) -> None:
         require_range("confidence", self.confidence, 0, 1)

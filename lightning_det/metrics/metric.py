@@ -9,19 +9,25 @@ import torchmetrics
 from torchmetrics.utilities import dim_zero_cat
 
 from lightning_det.data.records import Dataset
+from lightning_det.metrics.caps import detection_cap
 from lightning_det.metrics.scoring import Evaluation, evaluate
 from lightning_det.structures import Detections
 
 
 class DetectionMetric(torchmetrics.Metric):
-    """Scores the images that it was given, by their index in the split. One given twice counts once."""
+    """Scores detections against one split of a dataset, at `cap` detections an image or at what suits the data.
+
+    `update` takes images' indices in the split and their Detections; an image given twice counts once. `compute`
+    gives the figures of metrics.json for those images, and leaves the whole Evaluation in `evaluation`.
+    """
 
     full_state_update = False
     rows: list[torch.Tensor]
 
-    def __init__(self, dataset: Dataset, split: str, cap: int) -> None:
+    def __init__(self, dataset: Dataset, split: str, cap: int | None = None) -> None:
         super().__init__(compute_with_cache=False)
-        self.dataset, self.split, self.cap = dataset, dataset.splits[split], cap
+        self.dataset, self.split = dataset, dataset.splits[split]
+        self.cap = cap or detection_cap(dataset, self.split)
         self.evaluation: Evaluation | None = None
         self.add_state("rows", [], dist_reduce_fx="cat")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lightning_det.metrics.caps import USUAL_CAP
 from lightning_det.metrics.curves import at_best_f1, class_curves, envelope, mean_or_none
 from lightning_det.metrics.matching import THRESHOLDS, Comparison, first_of_runs, rank_within
 
@@ -9,8 +10,9 @@ CAP = 300
 RECALLS = np.linspace(0, 1, 101)
 
 
-def score_yolov5(comparison: Comparison) -> dict[str, float | None]:
-    used = rank_within(comparison.images) < CAP
+def score_yolov5(comparison: Comparison, cap: int) -> dict[str, float | None]:
+    """The protocol's own cap holds unless `cap` was raised for dense images."""
+    used = rank_within(comparison.images) < (cap if cap > USUAL_CAP else CAP)
     pairs = np.flatnonzero(comparison.same_class & used[comparison.pair_detection])
     picks = pairs[first_of_runs(comparison.pair_detection[pairs])]
     hits = np.zeros((len(THRESHOLDS), len(used)), bool)

@@ -13,11 +13,11 @@ from lightning_det.data.images import read_image, write_image
 from lightning_det.data.loading import require_labels
 from lightning_det.data.records import Dataset
 from lightning_det.files import write_json
-from lightning_det.inference.predictor import Predictor
+from lightning_det.inference.predictor import Predictor, for_scoring
 from lightning_det.inference.settings import PREDICT_CONFIDENCE
 from lightning_det.metrics.curves import mean_or_none
 from lightning_det.metrics.errors import SIZES, ErrorAnalysis, analyse_errors
-from lightning_det.metrics.scoring import DETECTIONS_SCORED, Evaluation, evaluate
+from lightning_det.metrics.scoring import Evaluation, evaluate
 from lightning_det.reports.charts import chart, short
 from lightning_det.reports.drawing import as_detections, panel, sheet
 
@@ -37,9 +37,10 @@ IMAGES_SHOWN = 4
 def score_predictor(predictor: Predictor, dataset: Dataset, name: str) -> Evaluation:
     dataset.adopt_classes(predictor.class_names)
     split = require_labels(dataset, name)
+    predictor = Predictor(predictor.runtime, predictor.class_names, for_scoring(predictor.settings, dataset, name))
     stream = predictor.stream(split, lambda image: read_image(image.path))
     detections = list(tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None))
-    return evaluate(dataset, split, detections, predictor.settings.max_detections or DETECTIONS_SCORED)
+    return evaluate(dataset, split, detections, predictor.settings.max_detections)
 
 
 def percent(value: float | None) -> str:

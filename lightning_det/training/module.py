@@ -19,7 +19,6 @@ from lightning_det.inference.settings import Settings
 from lightning_det.inference.torch_runtime import TorchRuntime
 from lightning_det.inference.views import Prepared
 from lightning_det.metrics.metric import DetectionMetric
-from lightning_det.metrics.scoring import DETECTIONS_SCORED
 from lightning_det.structures import Targets
 from lightning_det.training.optimizers import check_optimizer, make_optimizer
 from lightning_det.training.schedule import Length, Schedule
@@ -61,7 +60,7 @@ class DetectionModule(lightning.LightningModule):
             checkpoint.load_matching(self.detector, weights)
         self.averaged = copy.deepcopy(self.detector).requires_grad_(False) if self.schedule.ema_decay else None
         self.loss = build(config["loss"])(self.detector)
-        self.metric = DetectionMetric(dataset, "val", validation.max_detections or DETECTIONS_SCORED)
+        self.metric = DetectionMetric(dataset, "val", validation.max_detections)
         self.predictor: Predictor | None = None
         self.figures: dict[str, float] = {}
         # What a resumed run must get back.

@@ -23,8 +23,7 @@ from lightning_det.data.samples import Augmentation
 from lightning_det.description import Description
 from lightning_det.errors import UserError, require_range
 from lightning_det.files import write_json
-from lightning_det.inference.predictor import settings_for
-from lightning_det.inference.settings import SCORING_CONFIDENCE
+from lightning_det.inference.predictor import scoring_settings
 from lightning_det.machine import hardware_name, machine_of
 from lightning_det.models.cost import measure_cost
 from lightning_det.planning import describe, with_anchors
@@ -145,9 +144,7 @@ def train(config: Mapping[str, Any]) -> Path | None:
     dataset = _checked_dataset(config)
     start = checkpoint.load_checkpoint(file) if (file := config["resume"] or config["weights"]) else None
     config, description = _settle(config, dataset, start)
-    validation = settings_for(
-        description, confidence=SCORING_CONFIDENCE, max_detections=config["postprocess"]["max_detections"]
-    )
+    validation = scoring_settings(description, dataset, "val", config["postprocess"]["max_detections"])
     lightning.seed_everything(config["seed"], verbose=False)
     weights = start.weights if start and not config["resume"] else None
     module = DetectionModule(config, description, dataset, validation, weights)
