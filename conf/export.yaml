@@ -1,5 +1,5 @@
 defaults:
-  - data: visdrone
+  - data: auto
   - _self_
 
 checkpoint: null  # a checkpoint or a YOLOv5 .pt

@@ -1,5 +1,5 @@
 defaults:
-  - data: visdrone
+  - data: auto
   - tiling: auto
   - _self_
 

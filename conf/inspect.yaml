@@ -1,5 +1,5 @@
 defaults:
-  - data: visdrone
+  - data: auto
   - anchors: visdrone
   - _self_
 

@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - data: visdrone
+  - data: auto
   - model: base
   - loss: anchor
   - anchors: visdrone

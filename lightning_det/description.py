@@ -1,6 +1,6 @@
 """What using a trained network takes, beside its weights. Checkpoints and exports both carry it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lightning_det.errors import UserError, require_range
 from lightning_det.settings.data import MAX_IMAGE_SIZE
@@ -14,6 +14,8 @@ class Description:
     frame_scale: float | None = None  # set when trained on crops at this multiple of the native resolution
     nms: str = "iou"
     iou: float = 0.6
+    deep_pixels: str = "top_byte"  # how more than 8 bits become 8; this default is for checkpoints that don't say
+    held_out: list[str] = field(default_factory=list)  # the images cut from train to validate, relative to the root
 
 
 def check_size(key: str, size: int, stride: int) -> None:

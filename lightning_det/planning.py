@@ -33,7 +33,7 @@ def with_anchors(config: Mapping[str, Any], dataset: Dataset | None) -> dict[str
     if model["head"].get("anchors", ()) is None:
         sizes = dataset.splits["train"].object_sizes(data["image_size"], data["frame_scale"]) if dataset else None
         # Pinned anchors suit VisDrone's whole frames, and no other scale of it.
-        as_pinned = data["format"] == "visdrone" and not data["frame_scale"]
+        as_pinned = dataset is not None and dataset.format == "visdrone" and not data["frame_scale"]
         model["head"]["anchors"] = choose_anchors(
             parse(AnchorSettings, config["anchors"], "anchors"), model["levels"], data["image_size"], sizes, as_pinned
         )

@@ -15,11 +15,11 @@ def run(words: Sequence[str]) -> None:
         from lightning_det.building import build, build_detector
         from lightning_det.checkpoint import without_downloads
         from lightning_det.data.formats import visdrone
-        from lightning_det.data.loading import load_dataset
+        from lightning_det.data.loading import format_of, load_dataset
         from lightning_det.models.cost import measure_cost
         from lightning_det.planning import describe, with_anchors
 
-    is_visdrone = config["data"]["format"] == "visdrone"
+    is_visdrone = format_of(config["data"]) == "visdrone"
     names = visdrone.CLASS_NAMES if is_visdrone else load_dataset(config["data"], ["train"]).class_names
     size = describe(config, names).image_size
     detector = build_detector(without_downloads(with_anchors(config, None)), len(names))

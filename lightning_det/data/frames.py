@@ -11,8 +11,8 @@ from lightning_det.ops.letterbox import resize
 
 
 class Frames:
-    def __init__(self, split: Split, scales: np.ndarray) -> None:
-        self.split = split
+    def __init__(self, split: Split, scales: np.ndarray, deep_pixels: str = "stretch") -> None:
+        self.split, self.deep_pixels = split, deep_pixels
         self.sizes = np.maximum(1, np.round(split.sizes * scales[:, None])).astype(np.int64)
         self.box_factors = np.tile(self.sizes / split.sizes, 2)
         self.starts = np.r_[0, np.cumsum(self.sizes.prod(1) * 3)]
@@ -27,7 +27,7 @@ class Frames:
 
     def _decode(self, index: int) -> np.ndarray:
         width, height = self.sizes[index].tolist()
-        return resize(read_image(self.split[index].path, (width, height)), width, height)
+        return resize(read_image(self.split[index].path, (width, height), self.deep_pixels), width, height)
 
     def cache(self) -> None:
         """One flat array, filled before the workers fork, so that they all share it."""

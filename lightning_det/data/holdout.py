@@ -21,7 +21,7 @@ def sequence_of(name: str) -> str:
     return f"{folder}/{re.sub(r'[0-9]+(?=[^0-9]*$)', '', stem)}"
 
 
-def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+def hold_out(split: Split, fraction: float, seed: int) -> list[int]:
     if len(split) < 2:
         raise UserError("The dataset has no validation split, and one image is too few to make one.")
     sequences = defaultdict(list)
@@ -39,6 +39,4 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
             if abs(len(held) + len(group) - wanted) < abs(len(held) - wanted) and len(held) + len(group) < len(split):
                 held += group
         held = held or min(groups, key=len)
-    validation = split.subset(sorted(held))
-    validation.findings = []
-    return split.subset(sorted(set(range(len(split))) - set(held))), validation
+    return sorted(held)

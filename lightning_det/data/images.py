@@ -1,7 +1,9 @@
 """Reading images, always upright and as 8-bit RGB."""
 
 import os
+import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,14 +11,14 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from lightning_det.data.depth import to_8_bits
 from lightning_det.errors import UserError
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"})
+IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".jp2"}
 MAX_PIXELS = 250_000_000
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _REDUCED_DECODING = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
-
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 class Header(NamedTuple):
@@ -26,6 +28,7 @@ class Header(NamedTuple):
     height: int
     orientation: int
     is_jpeg: bool
+    format: str = ""  # as Pillow names it, by the content and not the suffix
 
 
 def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[Path]:
@@ -42,22 +45,41 @@ def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[P
                 yield Path(parent, name)
 
 
-def read_header(path: Path) -> Header:
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image | None]:
+    """As `Image.open`, less its pixel limit, which is the host program's to set. A TIFF gives None."""
+    Image.preinit()
+    Image.init()
     try:
-        with Image.open(path) as image:
-            width, height = image.size
+        with open(path, "rb") as file:
+            start = file.read(16)
+            if start.startswith(_TIFF_SIGNATURES):
+                yield None
+                return
+            file.seek(0)
+            readers = (reader for reader, accepts in Image.OPEN.values() if accepts and accepts(start) is True)
+            if (reader := next(readers, None)) is None:
+                raise ValueError("its content is in no known format")
+            yield reader(file, "")
+    except (OSError, ValueError, SyntaxError, RuntimeError, struct.error, Image.DecompressionBombError) as error:
+        raise UserError(f"{path}: not a readable image ({error}).") from error
+
+
+def read_header(path: Path) -> Header:
+    with opened(path) as image:
+        if image is not None:
+            (width, height), format = image.size, str(image.format)
             # The base method reads what the header held; PNG's own would decode the whole image to look further.
             orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-            # Pillow reports a TIFF's size upright already.
-            turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"
-            is_jpeg = image.format in ("JPEG", "MPO")
-    except Image.DecompressionBombError:
-        width, height = MAX_PIXELS, 2
-    except (OSError, ValueError, SyntaxError) as error:
-        raise UserError(f"{path}: not a readable image ({error}).") from error
+    if image is None:
+        from lightning_det.data.tiffs import stored_size_and_orientation
+
+        (width, height, orientation), format = stored_size_and_orientation(path), "TIFF"
     if width * height > MAX_PIXELS:
         raise UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into parts.")
-    return Header(*((height, width) if turned else (width, height)), orientation, is_jpeg)
+    if orientation in (5, 6, 7, 8):
+        width, height = height, width
+    return Header(width, height, orientation, format in ("JPEG", "MPO"), format)
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:
@@ -66,50 +88,77 @@ def _decode(path: Path, flags: int) -> np.ndarray:
     except (OSError, cv2.error) as error:
         raise UserError(f"{path}: the image can't be read ({error}).") from error
     if image is None:
-        raise UserError(f"{path}: the image is truncated, damaged, or not of 8 or 16 bits a channel.")
+        raise UserError(f"{path}: the image is truncated or damaged.")
     return image
 
 
-def read_image(path: Path, at_least: tuple[int, int] | None = None) -> np.ndarray:
-    """With `at_least` (width, height), a JPEG may come at a half, quarter or eighth of its size, which is faster."""
-    header = read_header(path)
-    if at_least and header.is_jpeg:
-        for factor, flags in _REDUCED_DECODING.items():
-            # Only exact divisions: a rounded-up size would shift the pixels against their boxes.
-            if all(
-                side % factor == 0 and side // factor >= need for side, need in zip(header[:2], at_least, strict=True)
-            ):
-                return cv2.cvtColor(_decode(path, flags), cv2.COLOR_BGR2RGB)
+def _three_channels(pixels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels)
+
+
+def _read_jpeg(path: Path, header: Header, at_least: tuple[int, int] | None) -> np.ndarray:
+    for factor, flags in _REDUCED_DECODING.items() if at_least else ():
+        # Only exact divisions: a rounded-up size would shift the pixels against their boxes.
+        sides = zip(header[:2], at_least or (), strict=True)
+        if all(side % factor == 0 and side // factor >= need for side, need in sides):
+            return cv2.cvtColor(_decode(path, flags), cv2.COLOR_BGR2RGB)
     return _decode(path, cv2.IMREAD_COLOR_RGB)
 
 
-def check_decodes(path: Path) -> None:
-    _decode(path, cv2.IMREAD_REDUCED_GRAYSCALE_8 if read_header(path).is_jpeg else cv2.IMREAD_COLOR_RGB)
+def read_image(path: Path, at_least: tuple[int, int] | None = None, deep_pixels: str = "stretch") -> np.ndarray:
+    """With `at_least` (width, height), a JPEG may come at a half, quarter or eighth of its size, which is faster.
+
+    `deep_pixels` is the rule for more than 8 bits a channel: "stretch" or "top_byte".
+    """
+    header = read_header(path)
+    if header.is_jpeg:
+        return _read_jpeg(path, header, at_least)
+    if header.format == "TIFF":
+        from lightning_det.data.tiffs import read_tiff
+
+        return _three_channels(read_tiff(path, deep_pixels))
+    if header.format == "AVIF":  # Not every build of OpenCV has it.
+        with opened(path) as image:
+            assert image is not None
+            return as_rgb(image)
+    pixels = _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    return cv2.cvtColor(to_8_bits(pixels, deep_pixels), cv2.COLOR_BGR2RGB)
 
 
-def as_rgb(source: str | os.PathLike[str] | Image.Image | np.ndarray) -> np.ndarray:
-    """A path, a PIL image, or a grey, RGB or RGBA array of 8 or 16 bits."""
-    if isinstance(source, str | os.PathLike):
-        return read_image(Path(source))
-    if isinstance(source, Image.Image):
-        upright = ImageOps.exif_transpose(source)
-        source = np.asarray(upright if upright.mode.startswith("I;16") else upright.convert("RGB"))
+def read_small_grey(path: Path) -> np.ndarray:
+    """The quickest look at all of an image: a JPEG comes at an eighth of its size."""
+    if read_header(path).is_jpeg:
+        return _decode(path, cv2.IMREAD_REDUCED_GRAYSCALE_8)
+    return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
+
+
+def _checked_array(source: object) -> np.ndarray:
     if not isinstance(source, np.ndarray):
         raise UserError(f"An image is a path, a PIL image or a NumPy array, not a {type(source).__name__}.")
     array = source[..., None] if source.ndim == 2 else source
-    if (
-        array.dtype.kind != "u"
-        or array.itemsize > 2
-        or array.ndim != 3
-        or array.shape[2] not in (1, 3, 4)
-        or not array.size
-    ):
+    has_8_or_16_bits = array.dtype.kind == "u" and array.itemsize <= 2
+    if not (has_8_or_16_bits and array.ndim == 3 and array.shape[2] in (1, 3, 4) and array.size):
         raise UserError(f"An image array is height x width x 3 in uint8, not {source.shape} in {source.dtype}.")
-    if array.itemsize == 2:
-        array = (array >> 8).astype(np.uint8)
-    return np.ascontiguousarray(array.repeat(3, 2) if array.shape[2] == 1 else array[..., :3])
+    return array
+
+
+def as_rgb(source: str | os.PathLike[str] | Image.Image | np.ndarray, deep_pixels: str = "stretch") -> np.ndarray:
+    """A path, a PIL image, or a grey, RGB or RGBA array of 8 or 16 bits."""
+    if isinstance(source, str | os.PathLike):
+        return read_image(Path(source), deep_pixels=deep_pixels)
+    if isinstance(source, Image.Image):
+        upright = ImageOps.exif_transpose(source)
+        is_deep = upright.mode.startswith(("I", "F"))
+        array = np.atleast_3d(np.asarray(upright if is_deep else upright.convert("RGB")))
+    else:
+        array = _checked_array(source)
+    return _three_channels(to_8_bits(array[..., :3], deep_pixels))
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tofile(path)
+    if path.suffix.lower() == ".avif":
+        Image.fromarray(image).save(path)
+        return
+    suffix = ".jpg" if path.suffix.lower() in JPEG_SUFFIXES else path.suffix
+    cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tofile(path)

@@ -5,17 +5,19 @@ import os
 from collections import Counter
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lightning_det.data.archives import extracted
+from lightning_det.data.classes import choose_classes
 from lightning_det.data.demo import demo_root
 from lightning_det.data.download import download_visdrone
 from lightning_det.data.formats import coco, visdrone, voc, yolo
 from lightning_det.data.holdout import hold_out
-from lightning_det.data.images import check_decodes
+from lightning_det.data.images import read_small_grey
 from lightning_det.data.records import Dataset, Split
 from lightning_det.errors import UserError, require_choice
 from lightning_det.host import usable_cores
@@ -26,10 +28,18 @@ from lightning_det.settings.parsing import parse
 log = logging.getLogger(__name__)
 READERS: dict[str, Any] = {"visdrone": visdrone, "yolo": yolo, "voc": voc, "coco": coco}
 SPLITS = ("train", "val", "test")
+Settings = DataSettings | Mapping[str, Any]
 
 
-def _root(format: str, root: str) -> Path:
-    path = Path(root).expanduser().absolute()
+def _typed(settings: Settings) -> DataSettings:
+    if isinstance(settings, DataSettings):
+        return settings
+    root = settings.get("root")
+    return parse(DataSettings, {**settings, "root": root and os.fspath(root)}, "data")
+
+
+def _unpacked_root(root: str) -> Path:
+    path = Path(os.path.abspath(Path(root).expanduser()))
     if not path.exists():
         raise UserError(f"data.root: {path} does not exist.")
     if path.is_file() and path.suffix.lower() == ".zip":
@@ -38,11 +48,26 @@ def _root(format: str, root: str) -> Path:
             len(inside := [item for item in path.glob("[!.]*") if item.name != "__MACOSX"]) == 1 and inside[0].is_dir()
         ):
             path = inside[0]
-    if not READERS[format].recognises(path):
-        if other := next((name for name, reader in READERS.items() if reader.recognises(path)), None):
-            raise UserError(f"{root} is in the {other} format, not {format}. Add data={other}.")
-        raise UserError(f"{root} holds no {format} dataset, nor one in the other formats ({', '.join(READERS)}).")
     return path
+
+
+def format_of(settings: Settings) -> str:
+    """`data.format`, with `auto` settled by what `data.root` holds."""
+    settings = _typed(settings)
+    format, root = settings.format, settings.root
+    if "." not in format:
+        require_choice("data.format", format, ["auto", *READERS, "demo"])
+    if root is None or format not in ("auto", *READERS):
+        return "visdrone" if format == "auto" else format
+    path = _unpacked_root(root)
+    if format != "auto" and READERS[format].recognises(path):
+        return format
+    found = next((name for name, reader in READERS.items() if reader.recognises(path)), None)
+    if found is None:
+        raise UserError(f"{root} holds no dataset in any of the formats {', '.join(READERS)}.")
+    if format != "auto":
+        raise UserError(f"{root} is in the {found} format, not {format}. Give data={found}, or leave data= out.")
+    return found
 
 
 def _read_with_own_reader(reader: str, root: str | None, splits: list[str]) -> Dataset:
@@ -56,51 +81,77 @@ def _read_with_own_reader(reader: str, root: str | None, splits: list[str]) -> D
     return dataset
 
 
-def _read(settings: DataSettings, splits: Collection[str]) -> Dataset:
+def _read(settings: DataSettings, splits: Collection[str]) -> tuple[Dataset, Path]:
+    """The dataset, and the folder that it lies in."""
     format, root, ordered = settings.format, settings.root, [split for split in SPLITS if split in splits]
-    if "." not in format:
-        require_choice("data.format", format, [*READERS, "demo"])
     if "." in format:
-        dataset = _read_with_own_reader(format, root, ordered)
+        dataset, path = _read_with_own_reader(format, root, ordered), Path(str(root)).expanduser().absolute()
     elif format == "demo":
         if root is not None:
-            raise UserError("The demo data is generated and takes no data.root. Add data=visdrone, yolo, coco or voc.")
-        dataset = yolo.read(demo_root(), ordered)
+            raise UserError("The demo data is generated and takes no data.root. Add data=auto.")
+        dataset = yolo.read(path := demo_root(), ordered)
     elif root is not None:
-        dataset = READERS[format].read(_root(format, str(root)), ordered)
+        dataset = READERS[format].read(path := _unpacked_root(root), ordered)
     elif format == "visdrone":
-        dataset = visdrone.read(download_visdrone(str(settings.url), ordered), ordered)
+        dataset = visdrone.read(path := download_visdrone(str(settings.url), ordered), ordered)
     else:
         raise UserError(f"data={format} needs data.root=DIR.")
     dataset.splits = {name: split for name, split in dataset.splits.items() if len(split)}
-    return dataset
+    return dataset, path if path.is_dir() else path.parent
 
 
-def _with_validation(settings: DataSettings, splits: set[str]) -> Dataset:
-    """Without a validation split, or with `holdout`, one is cut from train."""
-    dataset = _read(settings, splits - {"val"} | {"train"} if settings.holdout else splits | {"val"})
+def _read_for_validation(settings: DataSettings, splits: set[str]) -> tuple[Dataset, Path]:
+    """With val if the dataset has one to use, and otherwise with train to cut it from."""
+    dataset, folder = _read(settings, splits - {"val"} | {"train"} if settings.holdout else splits | {"val"})
     if not dataset.splits.keys() & {"train", "val"} and "train" not in splits:
-        dataset = _read(settings, splits | {"train"})
-    if "train" in dataset.splits and "val" not in dataset.splits:
-        cut = hold_out(dataset.splits["train"], settings.val_fraction, settings.split_seed)
-        dataset.splits["train"], dataset.splits["val"] = cut
-        log.info("Validating on %d images held out of train.", len(cut[1]))
-    return dataset
+        return _read(settings, splits | {"train"})
+    return dataset, folder
+
+
+def _names_from(folder: Path, split: Split) -> list[str]:
+    return [Path(os.path.relpath(image.path, folder)).as_posix() for image in split]
+
+
+def _cut_validation(dataset: Dataset, folder: Path, settings: DataSettings, held_out: Collection[str]) -> None:
+    train = dataset.splits["train"]
+    names, stored = _names_from(folder, train), set(held_out)
+    held = [index for index, name in enumerate(names) if name in stored]
+    held = held or hold_out(train, settings.val_fraction, settings.split_seed)
+    dataset.splits["train"] = train.subset(sorted(set(range(len(train))) - set(held)))
+    dataset.splits["val"] = Split((train[index] for index in held), train.labelled)
+    dataset.held_out = [names[index] for index in held]
+    log.info("Validating on %d images held out of train.", len(held))
+
+
+def version_1_held_out(settings: Settings) -> list[str]:
+    """The held-out images of a run that stored only `data.val_fraction` and `data.split_seed`."""
+    settings = replace(_typed(settings), format=format_of(settings))
+    dataset, folder = _read_for_validation(settings, {"val"})
+    if "val" in dataset.splits or "train" not in dataset.splits:
+        return []
+    names = _names_from(folder, dataset.splits["train"])
+    return [names[index] for index in hold_out(dataset.splits["train"], settings.val_fraction, settings.split_seed)]
 
 
 def load_dataset(
-    settings: DataSettings | Mapping[str, Any], required: Collection[str], optional: Collection[str] = ()
+    settings: Settings, required: Collection[str], optional: Collection[str] = (), held_out: Collection[str] = ()
 ) -> Dataset:
-    """Only the named splits are read, and what it takes to tell train from val."""
-    if isinstance(settings, Mapping):
-        root = settings.get("root")
-        settings = parse(DataSettings, {**settings, "root": root and os.fspath(root)}, "data")
-    assert isinstance(settings, DataSettings)
+    """Only the named splits are read, and what it takes to tell train from val.
+
+    Where val is cut from train, `held_out` names the images that an earlier run cut, so that they are cut again.
+    """
+    settings = replace(_typed(settings), format=format_of(settings))
     wanted = [split for split in SPLITS if split in (*required, *optional)]
-    dataset = (_with_validation if {"train", "val"} & set(required) else _read)(settings, set(wanted))
+    if {"train", "val"} & set(required):
+        dataset, folder = _read_for_validation(settings, set(wanted))
+        if "train" in dataset.splits and "val" not in dataset.splits:
+            _cut_validation(dataset, folder, settings, held_out)
+    else:
+        dataset, _ = _read(settings, wanted)
     if missing := [split for split in required if split not in dataset.splits]:
         raise UserError(f"{settings.root} has no images for the {missing[0]} split.")
     dataset.splits = {name: _limited(dataset.splits[name], name, settings) for name in wanted if name in dataset.splits}
+    choose_classes(dataset, settings.classes)
     for name, split in dataset.splits.items():
         counts = Counter(finding.kind for finding in split.findings if finding.kind != "unscored_category")
         notes = "".join(f", {count} {kind.replace('_', ' ')}" for kind, count in counts.items())
@@ -128,7 +179,7 @@ def undecodable(split: Split) -> list[str]:
 
     def problem(index: int) -> str | None:
         try:
-            check_decodes(split[index].path)
+            read_small_grey(split[index].path)
         except UserError as error:
             return str(error)
         return None

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +16,21 @@ import numpy as np
 
 from lightning_det.errors import UserError
 
-REGION = -1
+log = logging.getLogger(__name__)
+REGION, DROPPED = -1, -2
+
+
+def plain_name(name: str) -> str:
+    """A class's name without what varies between tools: letter case, separators and the spelling of accents."""
+    return re.sub(r"[\s_'-]", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def label_of(name: str, names: Sequence[str]) -> int | None:
+    """The place of `name` in `names`, or of the only one there that is the same but for its spelling."""
+    if name in names:
+        return list(names).index(name)
+    alike = [label for label, other in enumerate(names) if plain_name(other) == plain_name(name)]
+    return alike[0] if len(alike) == 1 else None
 
 
 class LabelledImage(NamedTuple):
@@ -93,20 +110,40 @@ class Dataset:
     splits: dict[str, Split]
     # COCO's own ids; for other formats a class's id is its label plus one.
     category_ids: dict[int, int] = field(default_factory=dict)
+    # The images that were cut from train to serve as val, relative to the root. Empty if val is the dataset's own.
+    held_out: list[str] = field(default_factory=list)
+    # True if no file names the classes, so that their numbers stand for names.
+    unnamed_classes: bool = False
+
+    def relabel(self, names: Sequence[str], new_labels: Sequence[int]) -> None:
+        """Take on these classes. Each old label becomes its entry of `new_labels`: a label, REGION or DROPPED."""
+        table = np.array([*new_labels, REGION], np.int64)
+        for split in self.splits.values():
+            labels = table[split.labels]
+            kept = labels != DROPPED
+            split.starts = np.r_[0, np.cumsum(kept)][split.starts]
+            split.ignored = (split.ignored | (labels == REGION))[kept]
+            split.boxes, split.labels = split.boxes[kept], labels[kept]
+        self.category_ids = {key: new_labels[label] for key, label in self.category_ids.items()}
+        self.category_ids = {key: label for key, label in self.category_ids.items() if label >= 0}
+        self.class_names = list(names)
 
     def adopt_classes(self, names: Sequence[str]) -> None:
-        """Renumber the labels to a model's class order. VOC lists no classes, so it may lack some."""
+        """Renumber the labels to a model's classes, by name. Either side may have classes that no object here has."""
         if list(names) == self.class_names:
             return
-        if not (
-            set(self.class_names) <= set(names) if self.format == "voc" else sorted(self.class_names) == sorted(names)
-        ):
-            raise UserError(f"The checkpoint's classes {list(names)} differ from the dataset's {self.class_names}.")
-        renumbered = np.array([*(list(names).index(name) for name in self.class_names), REGION])
-        for split in self.splits.values():
-            split.labels = renumbered[split.labels]
-        self.category_ids = {key: int(renumbered[label]) for key, label in self.category_ids.items()}
-        self.class_names = list(names)
+        if self.unnamed_classes and not set(self.class_names) <= set(names) and len(self.class_names) <= len(names):
+            log.info("No file names the dataset's classes, so its numbers are taken for the checkpoint's.")
+            self.relabel(names, range(len(self.class_names)))
+            return
+        labels = [label_of(name, names) for name in self.class_names]
+        used = {label for split in self.splits.values() for label in np.unique(split.labels[~split.ignored]).tolist()}
+        if unknown := [self.class_names[label] for label in sorted(used) if labels[label] is None]:
+            raise UserError(
+                f"The checkpoint's classes {list(names)} differ from the dataset's {self.class_names}: it has no "
+                f"{', '.join(unknown)}. Keep, merge or rename the dataset's with data.classes."
+            )
+        self.relabel(names, [DROPPED if label is None else label for label in labels])
 
     def fingerprint(self) -> str:
         """Changes with any label, class, or image name, size or file length; not with the dataset's location."""

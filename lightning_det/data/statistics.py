@@ -100,7 +100,8 @@ def describe_dataset(dataset: Dataset, settings: DataSettings, anchors: AnchorSe
     size, scale = settings.image_size, settings.frame_scale
     sizes = {name: split.object_sizes(size, scale) for name, split in dataset.splits.items()}
     splits = {name: _describe_split(split, dataset.class_names, sizes[name]) for name, split in dataset.splits.items()}
-    summary = {"format": dataset.format, "class_names": dataset.class_names, "image_size": size, "splits": splits}
+    summary: dict[str, Any] = {"format": dataset.format, "class_names": dataset.class_names}
+    summary |= {"image_size": size, "splits": splits}
     summary |= {"anchor_recall": None, "identical_images": identical_across_splits(dataset), "advice": (advice := [])}
     if main := next((name for name in splits if len(sizes[name])), None):
         pinned: Any = np.concatenate(list(anchors.sizes.values())) * size / anchors.at_size if anchors.sizes else None

@@ -8,15 +8,17 @@ from lightning_det.settings.parsing import Count, Fraction, Range, Whole
 MAX_IMAGE_SIZE = 16_384
 ImageSize = Annotated[int, Range(1, MAX_IMAGE_SIZE)]
 Scale = Annotated[float, Range(0.01, 8)]
+ClassChoice = list[str] | dict[str, str | list[str] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     """conf/data/base.yaml explains these. A default here is what a stored run that lacks the key was made with."""
 
-    format: str
+    format: str = "auto"
     root: str | None = None
     url: str | None = None
+    classes: ClassChoice | None = None
     image_size: ImageSize = 640
     batch_size: Count = 8
     workers: Literal["auto"] | Whole = "auto"
