@@ -6,7 +6,7 @@ from lightning_det.cli.startup import loading_libraries
 from lightning_det.cli.train import training_config
 from lightning_det.configuration.arguments import Arguments
 from lightning_det.files import write_json
-from lightning_det.outputs import output_folder
+from lightning_det.outputs import writing
 
 
 def run(words: Sequence[str]) -> None:
@@ -25,12 +25,12 @@ def run(words: Sequence[str]) -> None:
     detector = build_detector(without_downloads(with_anchors(config, None)), len(names))
     build(config["loss"])(detector)
     cost = measure_cost(detector, size)
-    folder = output_folder(config["output_dir"], "info")
-    write_json(folder / "model.json", cost)
+    with writing(config["output_dir"], "info", ["model.json"]) as output:
+        write_json(output.work / "model.json", cost)
     print(f"{cost['parameters']:,} parameters for {len(names)} classes")
     print(
         f"{cost['gflops']:.2f} GFLOPs at {size} x {size}; "
         f"{cost['gflops_without_deformable']:.2f} without deformable convolutions"
     )
     print("Head inputs: " + ", ".join(f"P{spec.level} with {spec.channels} channels" for spec in detector.specs))
-    print(f"Written to {folder / 'model.json'}")
+    print(f"Written to {output.folder / 'model.json'}")
