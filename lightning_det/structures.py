@@ -38,13 +38,16 @@ class Targets:
     labels: Tensor  # [T]
     images: Tensor  # [T], each object's place in the batch
     ignored: Tensor | None = None  # [B, H / 4, W / 4], true where background is not penalised
+    host_boxes: Tensor | None = None  # after `to`: the boxes on the host, where reading them stalls no device
 
     def _each(self, change: Any) -> Targets:
         ignored = None if self.ignored is None else change(self.ignored)
         return Targets(change(self.boxes), change(self.labels), change(self.images), ignored)
 
     def to(self, device: torch.device) -> Targets:
-        return self._each(lambda tensor: to_device(tensor, device))
+        moved = self._each(lambda tensor: to_device(tensor, device))
+        moved.host_boxes = self.boxes if self.host_boxes is None else self.host_boxes
+        return moved
 
     def pin_memory(self) -> Targets:
         return self._each(lambda tensor: tensor.pin_memory())
@@ -67,7 +70,7 @@ class Grid:
 
 @dataclass
 class DensePrediction:
-    """What every head returns, in training and inference alike. All tensors are fp32."""
+    """What every head returns, in training and inference alike. Boxes and logits are fp32, and carry gradients."""
 
     boxes: Tensor  # [B, N, 4]
     class_logits: Tensor  # [B, N, classes]

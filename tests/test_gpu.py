@@ -5,7 +5,7 @@ import torch
 from lightning_det import Predictor
 from lightning_det.building import build
 from lightning_det.data.demo import draw_scene
-from lightning_det.losses.matches import Matches
+from lightning_det.machine import AMPERE_GPU
 from lightning_det.ops.deformable import deform_conv
 from tests.support import TRAINED, config_of, detector_of, read_json
 from tests.test_losses import FAMILIES, predicted, scattered
@@ -17,10 +17,10 @@ def needs_cuda(test):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_fixed_shape_loss_of_accelerators_equals_the_cpus(name, monkeypatch):
+def test_the_fixed_shape_loss_of_accelerators_equals_the_cpus(name, pretend):
     (prediction, loss), targets = predicted(name, torch.rand(2, 3, 128, 128)), scattered(40, 128, 2)
     expected = loss(prediction, targets)
-    monkeypatch.setattr(Matches, "positions", lambda self: torch.arange(self.rows.numel()))
+    pretend(AMPERE_GPU)
     torch.testing.assert_close(loss(prediction, targets), expected)
 
 

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import torchvision
 
+from lightning_det.machine import AMPERE_GPU, CPU
 from lightning_det.ops import deformable, nms
 from lightning_det.ops.iou import paired_iou
 from lightning_det.ops.letterbox import resize
@@ -33,8 +36,9 @@ def value_and_gradients(function, inputs, stride):
 @pytest.mark.parametrize("stride", [1, 2, 4])
 @pytest.mark.parametrize("spread", [0, 1, 30], ids=["on the grid", "across borders", "far outside"])
 @pytest.mark.parametrize("chunk", [400, 2**21])
-def test_deformable_values_and_gradients_equal_torchvision(stride, spread, chunk, monkeypatch):
-    monkeypatch.setattr(deformable, "CPU_CHUNK", chunk)
+@pytest.mark.parametrize("machine", [CPU, AMPERE_GPU], ids=["cpu", "gpu"])
+def test_deformable_values_and_gradients_equal_torchvision(stride, spread, chunk, machine, pretend):
+    pretend(replace(machine, deformable_chunk=chunk))
     inputs = deformable_inputs(stride, spread)
     expected = value_and_gradients(reference_deform_conv, inputs, stride)
     torch.testing.assert_close(
@@ -43,6 +47,14 @@ def test_deformable_values_and_gradients_equal_torchvision(stride, spread, chunk
     torch.testing.assert_close(
         deformable.deform_conv_by_grid_sample(*inputs, stride), expected[0], atol=1e-4, rtol=1e-4
     )
+
+
+def test_deformable_gradients_need_no_private_kernel(monkeypatch):
+    monkeypatch.setattr(torch.ops.aten, "_embedding_bag_per_sample_weights_backward", None)
+    monkeypatch.setattr(deformable, "_has_private_kernel", deformable._has_private_kernel.__wrapped__)
+    inputs = deformable_inputs(1, 1)
+    expected = value_and_gradients(reference_deform_conv, inputs, 1)
+    torch.testing.assert_close(value_and_gradients(deformable.deform_conv, inputs, 1), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_deformable_in_bf16_keeps_its_coordinates_exact():

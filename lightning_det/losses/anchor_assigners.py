@@ -5,18 +5,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_det.losses.matches import Matches, best_claims, take_rows
+from lightning_det.machine import to_device
 from lightning_det.ops.iou import paired_iou
 from lightning_det.structures import DensePrediction, Grid, Targets
 
+# In cells: an object's own, and its neighbours to the left, above, to the right and below.
+_NEIGHBOURS = [[0, 0], [-0.5, 0], [0, -0.5], [0.5, 0], [0, 0.5]]
 
-def _cells_near(centres: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """The object's cell and its four neighbours [T, 5], and which are its own or lie on the centre's side."""
-    x, y = (centres / grid.stride).unbind(1)
-    distances = torch.stack([x, y, grid.width - x, grid.height - y], 1)
+
+def _cells_near(centres: Tensor, grids: list[Grid]) -> tuple[Tensor, Tensor]:
+    """[T, levels, 5]: the first row of each cell, and whether it is the object's own or lies on its centre's side."""
+    table = torch.tensor([[grid.width, grid.height, grid.stride, grid.start] for grid in grids])
+    sizes, strides, starts = to_device(table, centres.device).split([2, 1, 1], 1)
+    places = centres[:, None] / strides
+    distances = torch.cat([places, sizes - places], 2)
     near = F.pad((distances % 1 < 0.5) & (distances > 1), (1, 0), value=True)
-    columns = torch.stack([x, x - 0.5, x, x + 0.5, x], 1).long().clamp_(0, grid.width - 1)
-    lines = torch.stack([y, y, y - 0.5, y, y + 0.5], 1).long().clamp_(0, grid.height - 1)
-    return lines * grid.width + columns, near
+    cells = (places[:, :, None] + to_device(torch.tensor(_NEIGHBOURS), centres.device)).long()
+    columns, lines = cells.clamp_(min=0).minimum(sizes[:, None] - 1).unbind(3)
+    return starts + (lines * sizes[:, :1] + columns) * grids[0].anchors, near
 
 
 class ShapeAssigner:
@@ -30,13 +36,10 @@ class ShapeAssigner:
         centres = (targets.boxes[:, :2] + targets.boxes[:, 2:]) / 2
         ratios = (targets.boxes[:, 2:] - targets.boxes[:, :2])[:, None, None] / prediction.anchors
         fits = ratios.maximum(1 / ratios).amax(3) < self.max_ratio
-        rows, positive = [], []
-        for level, grid in enumerate(prediction.grids):
-            cells, near = _cells_near(centres, grid)
-            rows.append(grid.start + cells[:, :, None] * grid.anchors + torch.arange(grid.anchors, device=cells.device))
-            positive.append(near[:, :, None] & fits[:, None, level])
+        cells, near = _cells_near(centres, prediction.grids)
+        rows = cells[..., None] + torch.arange(fits.shape[2], device=cells.device)
         first_rows = targets.images[:, None] * prediction.boxes.shape[1]
-        return Matches(torch.cat(rows, 1).flatten(1) + first_rows, torch.cat(positive, 1).flatten(1))
+        return Matches(rows.flatten(1) + first_rows, (near[..., None] & fits[:, :, None]).flatten(1))
 
 
 class OptimalTransportAssigner(ShapeAssigner):

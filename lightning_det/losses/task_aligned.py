@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_det.losses.matches import Matches, best_claims, take_rows
+from lightning_det.machine import to_device
 from lightning_det.ops.iou import paired_iou
 from lightning_det.structures import DensePrediction, Grid, Targets
 
@@ -47,17 +48,16 @@ class TaskAlignedAssigner:
     def __init__(self, top_k: int = 10, alpha: float = 0.5, beta: float = 6.0, widen: bool = True) -> None:
         self.top_k, self.alpha, self.beta, self.widen = top_k, alpha, beta, widen
 
-    def __call__(self, prediction: DensePrediction, targets: Targets, host_boxes: Tensor) -> tuple[Matches, Tensor]:
-        """The matches and their target scores. Pair counts come from `host_boxes`, so the device is never read."""
+    def __call__(self, prediction: DensePrediction, targets: Targets) -> Matches:
+        # Pair counts come from the host's boxes, so the device is never read.
+        host_boxes = targets.boxes if targets.host_boxes is None else targets.host_boxes
         device = prediction.boxes.device
         shape = (len(host_boxes), self.top_k)
-        rows, found = (
-            torch.zeros(shape, dtype=torch.long, device=device),
-            torch.zeros(shape, dtype=torch.bool, device=device),
-        )
+        rows = torch.zeros(shape, dtype=torch.long, device=device)
+        found = torch.zeros(shape, dtype=torch.bool, device=device)
         overlap, alignment = torch.zeros(shape, device=device), torch.zeros(shape, device=device)
         host_windows = _windows(host_boxes, prediction.grids, prediction.grids[0].stride + 1e-2 if self.widen else 0)
-        windows = host_windows.to(device, non_blocking=True)
+        windows = to_device(host_windows, device)
         for part, pairs in _chunks(host_windows[..., 3].sum(1)):
             if pairs:
                 chunk = Targets(targets.boxes[part], targets.labels[part], targets.images[part])
@@ -68,7 +68,7 @@ class TaskAlignedAssigner:
         positive = best_claims(rows, found, overlap, prediction.boxes.shape[:2].numel())
         alignment = alignment.masked_fill(~positive, -1e30)
         quality = (alignment - alignment.amax(1, keepdim=True)).exp() * (overlap * positive).amax(1, keepdim=True)
-        return Matches(rows, positive), quality * positive
+        return Matches(rows, positive, quality * positive)
 
     def _best_cells(
         self, prediction: DensePrediction, targets: Targets, windows: Tensor, pairs: int

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,10 @@ def _fill_slot(factory: Factory | None, spec: FeatureSpec) -> tuple[nn.Module, F
 
 
 class Detector(nn.Module):
-    """Each stage is built from the specs that the stage before it publishes."""
+    """Takes RGB images, [B, 3, H, W], and gives a DensePrediction.
+
+    Each stage is given as a factory, and is built from the specs that the stage before it publishes.
+    """
 
     def __init__(
         self,
@@ -54,6 +57,19 @@ class Detector(nn.Module):
         self.dyhead = dyhead(specs) if dyhead else nn.Identity()
         self.specs: list[FeatureSpec] = list(getattr(self.dyhead, "specs", specs))
         self.head = head(self.specs, num_classes)
+        self.frozen_stages: list[str] = []
+
+    def freeze(self, stages: Sequence[str]) -> None:
+        """These stages keep their weights and their BatchNorm statistics."""
+        self.frozen_stages = list(stages)
+        for stage in stages:
+            self.get_submodule(stage).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for stage in self.frozen_stages:
+            self.get_submodule(stage).eval()
+        return self
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The head's inputs, for RGB images in uint8 or from 0 to 1."""

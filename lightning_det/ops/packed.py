@@ -12,19 +12,28 @@ from lightning_det.machine import machine_of
 
 
 @cache
-def _is_supported() -> bool:
-    return torch.backends.mkldnn.is_available() and machine_of("cpu").inference_precision == "bf16"
+def _has_private_operators() -> bool:
+    """A release of torch may drop or change them, and not every build has them."""
+    conv = nn.Conv2d(1, 1, 1, device="meta").to_empty(device="cpu").requires_grad_(False)
+    example = torch.zeros(1, 1, 1, 1)
+    try:
+        PackedConvolution(conv, example)(example, silu=True)
+    except (AttributeError, TypeError, RuntimeError):
+        return False
+    return True
 
 
 def is_faster(conv: nn.Conv2d, x: Tensor) -> bool:
+    machine = machine_of(x.device)
     return (
-        x.is_cpu
+        machine.cpu_kernels
+        and machine.inference_precision == "bf16"
         and x.ndim == 4
         and torch.is_autocast_enabled("cpu")
         and torch.get_autocast_dtype("cpu") == torch.bfloat16
         and conv.padding_mode == "zeros"
         and not isinstance(conv.padding, str)
-        and _is_supported()
+        and _has_private_operators()
     )
 
 

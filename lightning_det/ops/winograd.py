@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_det.machine import machine_of
+
 TILE, SPAN = 4, 6
 # Interpolation points, besides infinity. With these, rounding errors are about twice a direct convolution's.
 POINTS = (0, 0.625, -0.625, 1.5, -1.5)
@@ -135,7 +137,7 @@ def is_faster(conv: nn.Conv2d, x: Tensor) -> bool:
         and not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()
         and type(x) is Tensor
-        and x.is_cpu
+        and machine_of(x.device).cpu_kernels
         and x.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and min(conv.in_channels, conv.out_channels) >= MIN_CHANNELS

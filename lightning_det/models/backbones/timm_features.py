@@ -74,6 +74,8 @@ class TimmBackbone(nn.Module):
             self.frozen = _parameters_in_use(self._create(name, pretrained=False, out_indices=early[-1:]))
         for key, parameter in self.body.named_parameters():
             parameter.requires_grad_(key in trained and key not in self.frozen)
+        unused = [parameter for key, parameter in self.body.named_parameters() if key not in trained]
+        self.unused_parameters = sum(parameter.numel() for parameter in unused)
         # MobileNets and EfficientNets would also run those layers.
         for index, stage in enumerate(getattr(self.body, "blocks", ())):
             if type(stage) is nn.Sequential and not any(key.startswith(f"blocks.{index}.") for key in trained):

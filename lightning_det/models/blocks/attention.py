@@ -6,13 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_det.machine import machine_of
+
 
 def channel_mlp(channels: int, hidden: int, outputs: int, bias: bool = True) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(channels, hidden, 1, bias=bias), nn.ReLU(), nn.Conv2d(hidden, outputs, 1, bias=bias))
 
 
 def spatial_mean(x: Tensor) -> Tensor:
-    if x.is_cpu and x.dtype == torch.bfloat16:
+    if x.dtype == torch.bfloat16 and machine_of(x.device).cpu_kernels:
         # `mean` would first copy the map to fp32, in which `sum` accumulates anyway.
         return x.sum((2, 3), keepdim=True) / (x.shape[2] * x.shape[3])
     return x.mean((2, 3), keepdim=True)
@@ -38,7 +40,9 @@ class CBAM(nn.Module):
         self.spatial_gate = nn.Conv2d(2, 1, kernel, padding=kernel // 2, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x * (self.channel_gate(spatial_mean(x)) + self.channel_gate(x.amax((2, 3), keepdim=True))).sigmoid()
+        pooled = torch.cat([spatial_mean(x), x.amax((2, 3), keepdim=True)], 2)
+        # CUDA's autocast would sum in fp32, and the whole map would follow.
+        x = x * self.channel_gate(pooled).sum(2, keepdim=True, dtype=x.dtype).sigmoid()
         return x * self.spatial_gate(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)).sigmoid()
 
 

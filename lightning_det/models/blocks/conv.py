@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_det.machine import machine_of
 from lightning_det.ops import packed, winograd
 
 
@@ -46,7 +47,7 @@ class FastConv2d(nn.Conv2d):
     def _has_slow_bf16_backward(self, x: Tensor) -> bool:
         """For strided or large depthwise kernels, oneDNN's is up to twenty times slower than its fp32 one."""
         awkward = self.groups == self.in_channels > 1 and (self.stride[0] > 1 or self.kernel_size[0] > 3)
-        return awkward and x.is_cpu and x.requires_grad and torch.is_autocast_enabled("cpu")
+        return awkward and x.requires_grad and torch.is_autocast_enabled("cpu") and machine_of(x.device).cpu_kernels
 
 
 def speed_up_convolutions(model: nn.Module) -> None:
@@ -54,6 +55,16 @@ def speed_up_convolutions(model: nn.Module) -> None:
     for layer in model.modules():
         if type(layer) is nn.Conv2d:
             layer.__class__ = FastConv2d
+
+
+class BatchNorm(nn.BatchNorm2d):
+    """With a momentum, torch's count of batches is never read, and costs an accelerator one launch a layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.momentum is None or not self.track_running_stats:
+            return super().forward(x)
+        mean, variance = self.running_mean, self.running_var
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, self.training, self.momentum, self.eps)
 
 
 class Conv(nn.Module):
@@ -71,7 +82,7 @@ class Conv(nn.Module):
         super().__init__()
         padding = dilation * (kernel - 1) // 2
         self.conv = FastConv2d(in_channels, out_channels, kernel, stride, padding, dilation, bias=False)
-        self.norm: nn.Module = nn.BatchNorm2d(out_channels, eps=1e-3, momentum=0.03)
+        self.norm: nn.Module = BatchNorm(out_channels, eps=1e-3, momentum=0.03)
         self.activate = activate
         self.out_channels = out_channels
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_det.errors import UserError
 from lightning_det.models.blocks.conv import Conv, scaled_width
-from lightning_det.models.heads.grid import as_rows, cell_geometry, grids_of
+from lightning_det.models.heads.grid import ClassRows, as_rows, cell_geometry, grids_of
 from lightning_det.structures import DensePrediction, FeatureSpec
 
 
@@ -18,6 +18,7 @@ class CoupledOutput(nn.Module):
     def __init__(self, channels: int, prior: Tensor) -> None:
         super().__init__()
         self.conv = _with_prior(channels, prior)
+        self.class_tensors = dict.fromkeys(["conv.weight", "conv.bias"], ClassRows(len(prior), 5))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x)
@@ -30,6 +31,7 @@ class ImplicitOutput(CoupledOutput):
         super().__init__(channels, prior)
         self.shift = nn.Parameter(torch.randn(channels) * 0.02)
         self.scale = nn.Parameter(1 + torch.randn(prior.numel()) * 0.02)
+        self.class_tensors["scale"] = ClassRows(len(prior), 5)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x + self.shift.view(-1, 1, 1)) * self.scale.view(-1, 1, 1)
@@ -47,6 +49,8 @@ class DecoupledOutput(nn.Module):
             nn.Sequential(*(Conv(hidden, hidden, 3) for _ in range(convs)), _with_prior(hidden, part))
             for part in (prior[:, :5], prior[:, 5:])
         )
+        last_layer = [f"classes.{convs}.weight", f"classes.{convs}.bias"]
+        self.class_tensors = dict.fromkeys(last_layer, ClassRows(len(prior), 0))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.stem(x)
@@ -87,6 +91,14 @@ class AnchorHead(nn.Module):
         prior[:, 4] = math.log(8 / (640 / stride) ** 2)
         prior[:, 5:] = math.log(0.6 / (self.num_classes - 0.99999))
         return prior
+
+    def class_tensors(self) -> dict[str, ClassRows]:
+        """The tensors that have a row for each class. Empty for an output of the user's that doesn't say."""
+        return {
+            f"outputs.{level}.{name}": rows
+            for level, output in enumerate(self.outputs)
+            for name, rows in getattr(output, "class_tensors", {}).items()
+        }
 
     def forward(self, features: list[Tensor]) -> DensePrediction:
         grids = grids_of(features, self.specs, self.anchors.shape[1])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_det.errors import require_range
 from lightning_det.models.blocks.conv import Conv
-from lightning_det.models.heads.grid import as_rows, cell_geometry, grids_of
+from lightning_det.models.heads.grid import ClassRows, as_rows, cell_geometry, grids_of
 from lightning_det.structures import DensePrediction, FeatureSpec
 
 
@@ -17,6 +17,15 @@ def _branch(channels: int, hidden: int, convs: int, outputs: int, bias: Tensor |
     last = nn.Conv2d(widths[-1], outputs, 1)
     last.get_parameter("bias").data[:] = bias
     return nn.Sequential(*(Conv(width, hidden, 3) for width in widths[:-1]), last)
+
+
+def decode_sides(side_logits: Tensor, centres: Tensor, strides: Tensor, negative_bins: int) -> Tensor:
+    """Boxes from the expected distance of each side."""
+    bins = torch.arange(side_logits.shape[-1], device=side_logits.device, dtype=torch.float32) - negative_bins
+    # Not a matrix product, which autocast would round to 16 bits.
+    distances = (side_logits.softmax(-1) * bins).sum(-1) * strides
+    near, far = centres - distances[..., :2], centres + distances[..., 2:]
+    return torch.cat([near, far.maximum(near) if negative_bins else far], -1)
 
 
 class DistributionHead(nn.Module):
@@ -41,7 +50,8 @@ class DistributionHead(nn.Module):
         require_range("model.head.convs", convs, 0, whole=True)
         require_range("model.head.negative_bins", negative_bins, 0, bins - 2, whole=True)
         self.specs, self.num_classes, self.bins, self.negative_bins = list(specs), num_classes, bins, negative_bins
-        finest, start = specs[0].channels, (1 - start_slope * (torch.arange(bins) - negative_bins).abs()).repeat(4)
+        finest = specs[0].channels
+        start = (1 - start_slope * (torch.arange(bins) - negative_bins).abs()).repeat(4)
         self.sides = nn.ModuleList(
             _branch(spec.channels, max(4 * bins, finest // 4), convs, 4 * bins, start) for spec in specs
         )
@@ -58,12 +68,10 @@ class DistributionHead(nn.Module):
         sides = sides.unflatten(2, (4, self.bins))
         class_logits = as_rows([branch(x) for branch, x in zip(self.classes, features, strict=True)], self.num_classes)
         centres, strides = cell_geometry(grids, sides.device)
-        # The loss decodes its few positives again, so backward never visits the other cells' softmax.
-        return DensePrediction(self.decode(sides.detach(), centres, strides), class_logits, grids, side_logits=sides)
+        boxes = decode_sides(sides, centres, strides, self.negative_bins)
+        return DensePrediction(boxes, class_logits, grids, side_logits=sides)
 
-    def decode(self, side_logits: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
-        bins = torch.arange(self.bins, device=side_logits.device, dtype=torch.float32) - self.negative_bins
-        # Not a matrix product, which autocast would round to 16 bits.
-        distances = (side_logits.softmax(-1) * bins).sum(-1) * strides
-        near, far = centres - distances[..., :2], centres + distances[..., 2:]
-        return torch.cat([near, far.maximum(near) if self.negative_bins else far], -1)
+    def class_tensors(self) -> dict[str, ClassRows]:
+        last = len(self.classes[0]) - 1  # type: ignore[arg-type]
+        layers = [f"classes.{level}.{last}" for level in range(len(self.specs))]
+        return {f"{layer}.{tensor}": ClassRows(1, 0) for layer in layers for tensor in ("weight", "bias")}

@@ -1,11 +1,19 @@
 """The flat row order that all heads and losses share."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lightning_det.structures import FeatureSpec, Grid
+
+
+class ClassRows(NamedTuple):
+    """How a tensor's first axis holds the classes: in `groups` runs, each after `leading` rows of other outputs."""
+
+    groups: int
+    leading: int
 
 
 def grids_of(features: Sequence[Tensor], specs: Sequence[FeatureSpec], anchors: int = 1) -> list[Grid]:

@@ -31,7 +31,7 @@ class WeightedSum(nn.Module):
 
     def forward(self, features: list[Tensor]) -> Tensor:
         weights = self.weights.relu()
-        shares = (weights / (weights.sum() + self.epsilon)).to(features[0].dtype)
+        shares = (weights / (weights.sum() + self.epsilon)).to(features[0].dtype).unbind()
         total = self.projections[0](features[0]) * shares[0]
         for index in range(1, len(features)):
             total = torch.addcmul(total, self.projections[index](features[index]), shares[index])

@@ -78,7 +78,9 @@ class PyramidNeck(nn.Module):
             finer = own[i - 1]
             self.downsample.append(downsample(finer, 2 * finer) if downsample else Conv(finer, finer, 3, 2))
             widths = [2 * finer if downsample else finer, reduced[i - 1] if rejoin_reduced else middle[i]]
-            self.bottom_up.append(node(widths + [sources[i]] * (skips and i < top), own[i]))
+            if skips and i < top:
+                widths.append(sources[i])
+            self.bottom_up.append(node(widths, own[i]))
 
         final = own if bottom_up and top else middle
         self.outputs = [i for i, spec in enumerate(specs) if spec.level in levels]
@@ -90,10 +92,12 @@ class PyramidNeck(nn.Module):
         features, reduced = list(sources), list(sources)
         for i in reversed(range(top)):
             reduced[i + 1] = self.reduce[i](features[i + 1])
-            features[i] = self.top_down[i](
-                [F.interpolate(reduced[i + 1], scale_factor=2.0), self.laterals[i](sources[i])]
-            )
+            # CUDA's autocast upsamples into fp32, which the fusion would then spread.
+            enlarged = F.interpolate(reduced[i + 1], scale_factor=2.0).to(reduced[i + 1].dtype)
+            features[i] = self.top_down[i]([enlarged, self.laterals[i](sources[i])])
         for i, (downsample, node) in enumerate(zip(self.downsample, self.bottom_up, strict=True), 1):
             inputs = [downsample(features[i - 1]), reduced[i] if self.rejoin_reduced else features[i]]
-            features[i] = node(inputs + [sources[i]] * (self.skips and i < top))
+            if self.skips and i < top:
+                inputs.append(sources[i])
+            features[i] = node(inputs)
         return [expand(features[i]) for i, expand in zip(self.outputs, self.expand, strict=True)]
