@@ -6,7 +6,7 @@ from typing import Any
 import lightning
 
 from benchmarks.measuring import SPARE_SECONDS, process_age
-from lightning_det.training.schedule import Length
+from lightning_det.training.clock import Length
 
 
 class Deadline(lightning.Callback):
@@ -16,7 +16,7 @@ class Deadline(lightning.Callback):
         self.seconds, self.ended = seconds, 0.0
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        module.length = Length(seconds=max(1, self.seconds - process_age() - SPARE_SECONDS))
+        module.schedule.length = Length(seconds=max(1, self.seconds - process_age() - SPARE_SECONDS))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         self.ended = process_age()

@@ -11,17 +11,18 @@ from scipy.special import logit
 from benchmarks.measuring import IMAGE_SIZE, LOADER_IMAGES, layers_in_call_order
 from lightning_det.building import build_detector
 from lightning_det.checkpoint import RAW, Checkpoint
-from lightning_det.cli.train import training_config
 from lightning_det.configuration.arguments import Arguments
+from lightning_det.configuration.training import training_settings
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image, write_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.data.records import Split
-from lightning_det.data.samples import Augmentation, FrameSamples
-from lightning_det.data.tickets import Ticket
+from lightning_det.data.sampler import SampleRequest
+from lightning_det.data.samples import FrameSamples
 from lightning_det.ops.boxes import to_xywh
 from lightning_det.ops.letterbox import padded_batch, resize
 from lightning_det.planning import describe, with_anchors
+from lightning_det.settings.training import AugmentSettings
 
 CANDIDATES_AN_IMAGE, FAINT_CANDIDATES_AN_IMAGE = 300, 1500  # above confidence 0.25 and 0.02
 # At this size 640 px tiles with 128 px of overlap fit exactly, so both sides cut the same six.
@@ -49,8 +50,8 @@ def write_yolo(folder: Path, splits: dict[str, Split], names: list[str]) -> None
 def _write_network(experiment: str, images: torch.Tensor, names: list[str], work: Path) -> None:
     """Random weights that behave like trained ones: live statistics and offsets, small boxes, many candidates."""
     torch.manual_seed(0)
-    config = training_config(Arguments.parse([f"+experiment={experiment}"]))
-    model = with_anchors(config, None)
+    settings = training_settings(Arguments.parse([f"+experiment={experiment}"]))
+    model = with_anchors(settings, None)
     detector = build_detector(model, len(names)).requires_grad_(False)
     for name, module in detector.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -73,14 +74,14 @@ def _write_network(experiment: str, images: torch.Tensor, names: list[str], work
             work / "layers.pt",
         )
     weights = {RAW + name: value for name, value in detector.state_dict().items()}
-    Checkpoint(model, describe(config, names), weights).save(work / f"{experiment}.ckpt")
+    Checkpoint(model, describe(settings, names), weights).save(work / f"{experiment}.ckpt")
 
 
 def _write_mosaics(split: Split, count: int, path: Path) -> None:
     samples = FrameSamples(
-        Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, Augmentation(mosaic=1, scale=0.5, translate=0.1)
+        Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, AugmentSettings(mosaic=1, scale=0.5, translate=0.1)
     )
-    images, targets = samples.collate([samples[Ticket(index, 0, 0, True)] for index in range(count)])
+    images, targets = samples.collate([samples[SampleRequest(index, 0, 0, True)] for index in range(count)])
     torch.save({"pixels": images, "boxes": targets.boxes, "labels": targets.labels, "images": targets.images}, path)
 
 

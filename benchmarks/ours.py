@@ -2,6 +2,7 @@
 
 import itertools
 import tarfile
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,17 @@ import torch
 
 from benchmarks.measuring import BATCH, IMAGE_SIZE, LOADER_BATCHES, added_memory, seconds_of, serve
 from lightning_det import Predictor
-from lightning_det.building import build, build_detector
+from lightning_det.building import build_detector
 from lightning_det.checkpoint import load_checkpoint
-from lightning_det.cli.train import training_config
 from lightning_det.configuration.arguments import Arguments
+from lightning_det.configuration.instantiating import make_loss
+from lightning_det.configuration.training import training_settings
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.data.results import read_results
-from lightning_det.data.samples import Augmentation, FrameSamples
-from lightning_det.data.tickets import TicketSampler, recent_frames_needed
+from lightning_det.data.sampler import EpochSampler, recent_frames_needed
+from lightning_det.data.samples import FrameSamples
 from lightning_det.host import keep_freed_memory
 from lightning_det.inference.predictor import settings_for
 from lightning_det.inference.torch_runtime import DTYPES, BoxesAndScores, TorchRuntime
@@ -29,15 +31,17 @@ from lightning_det.machine import machine_of
 from lightning_det.metrics.scoring import evaluate
 from lightning_det.models import Detector
 from lightning_det.models.blocks.dyhead import DeformableConv
+from lightning_det.models.heads.distribution import decode_sides
 from lightning_det.models.heads.grid import cell_geometry
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.ops.nms import nms
+from lightning_det.settings.training import TrainSettings
 from lightning_det.structures import Targets
-from lightning_det.training.optimizers import make_optimizer
+from lightning_det.training.optimizers import GroupedOptimizer
 
 
-def config_of(*overrides: str) -> dict[str, Any]:
-    return training_config(Arguments.parse(overrides))
+def settings_of(*overrides: str) -> TrainSettings:
+    return training_settings(Arguments.parse(overrides))
 
 
 def on_torchvision(detector: Detector) -> Detector:
@@ -60,21 +64,18 @@ def stored_batch(file: str, count: int) -> tuple[torch.Tensor, Targets]:
 def smt_step(
     repeats: int, batch: int, torchvision: bool = False, precision: str = "auto", device: str = "cpu"
 ) -> dict[str, Any]:
-    config, detector = (
-        config_of("+experiment=smt_yolov5"),
-        load_checkpoint("smt_yolov5.ckpt").detector().train().to(device),
-    )
+    settings = settings_of("+experiment=smt_yolov5")
+    detector = load_checkpoint("smt_yolov5.ckpt").detector().train().to(device)
     images, targets = stored_batch("mosaics.pt", batch)
     if torchvision:
         detector, images = on_torchvision(detector), images.contiguous()
     else:
         keep_freed_memory()
         detector = detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    loss, optimizer = (
-        build(config["loss"])(detector),
-        make_optimizer(detector, config["optimizer"], 1, device == "cuda"),
-    )
     precision = machine_of(device).precision(precision, training=True)
+    loss = make_loss(settings.loss, detector)
+    kernel = machine_of(device).optimizer_options(precision)
+    optimizer = GroupedOptimizer(settings.optimizer, kernel)(detector.named_parameters())
 
     def step(size: int = IMAGE_SIZE) -> None:
         with torch.autocast(device, DTYPES[precision], precision != "fp32"):
@@ -112,37 +113,33 @@ def predict(experiment: str, repeats: int, torchvision: bool = False, precision:
 def loader(repeats: int, cache: bool, nearby: bool = False) -> dict[str, Any]:
     keep_freed_memory()
     split = load_dataset({"format": "yolo", "root": "many"}, ["train"]).splits["train"]
-    samples = FrameSamples(Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, Augmentation(**config_of()["augment"]))
+    samples = FrameSamples(Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, settings_of().augment)
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
     if cache:
         samples.frames.cache()
     samples.frames.recent_limit = recent_frames_needed(BATCH, 0) * nearby
-    tickets = itertools.cycle(TicketSampler(len(split), 0, lambda: (0, 0, True), nearby_batch_size=BATCH * nearby))
+    requests = itertools.cycle(EpochSampler(len(split), 0, lambda: (0, 0, True), nearby_batch_size=BATCH * nearby))
 
     def batches() -> None:
         for _ in range(LOADER_BATCHES):
-            samples.collate([samples[next(tickets)] for _ in range(BATCH)])
+            samples.collate([samples[next(requests)] for _ in range(BATCH)])
 
     return {"seconds": seconds_of(batches, repeats)}
 
 
 def loss(repeats: int) -> dict[str, Any]:
-    config, (images, targets) = (
-        config_of("+experiment=yolov8n", "model.levels=[2,3,4,5]"),
-        stored_batch("dense_mosaics.pt", BATCH),
-    )
-    detector = build_detector(config["model"], 10)
+    settings = settings_of("+experiment=yolov8n", "model.levels=[2,3,4,5]")
+    images, targets = stored_batch("dense_mosaics.pt", BATCH)
+    detector = build_detector(asdict(settings.model), 10)
     with torch.no_grad():
         prediction = detector(images)
     leaves = [prediction.class_logits.requires_grad_(), prediction.side_logits.requires_grad_()]
-    criterion = build(config["loss"])(detector)
+    criterion = make_loss(settings.loss, detector)
 
     def work() -> None:
         # The head decodes the boxes here and the loss does there, so decoding counts on both sides.
-        prediction.boxes = detector.head.decode(
-            prediction.side_logits.detach(), *cell_geometry(prediction.grids, images.device)
-        )
+        prediction.boxes = decode_sides(prediction.side_logits, *cell_geometry(prediction.grids, images.device), 0)
         torch.autograd.grad(list(criterion(prediction, targets).values()), leaves)
 
     return {"bytes": added_memory(work), "seconds": seconds_of(work, repeats), "note": f"{len(targets.labels)} boxes"}

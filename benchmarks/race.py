@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import statistics
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from benchmarks.contenders import command, peer
 from benchmarks.inputs import write_yolo
 from benchmarks.measuring import layers_in_call_order
-from benchmarks.ours import config_of
+from benchmarks.ours import settings_of
 from lightning_det.building import build_detector
 from lightning_det.checkpoint import RAW, Checkpoint
 from lightning_det.data.loading import load_dataset
@@ -32,6 +33,7 @@ def run_ours(experiment: str, root: Path, folder: Path, seed: int, seconds: floa
         f"seed={seed}",
         "output_dir=.",
         "trainer.accelerator=cpu",
+        "spot_checks.count=0",
         f"trainer.callbacks=[{{_target_:benchmarks.deadline.Deadline,seconds:{seconds}}}]",
         *overrides,
     ).run(folder)
@@ -45,13 +47,14 @@ def run_peer(root: Path, folder: Path, seed: int, seconds: float) -> None:
     peer(PEER, "race", seed=seed, seconds=seconds).run(folder)
     shutil.rmtree(folder / "yolo")
 
-    config, stored = config_of("+experiment=yolov8n"), torch.load(folder / "layers.pt")
-    detector = build_detector(config["model"], len(names)).eval()
+    settings = settings_of("+experiment=yolov8n")
+    stored = torch.load(folder / "layers.pt")
+    detector = build_detector(asdict(settings.model), len(names)).eval()
     for layer, state in zip(layers_in_call_order(detector, stored["images"]), stored["layers"], strict=False):
         layer.load_state_dict(state)
     torch.testing.assert_close(detector(stored["images"]).scores(), stored["scores"], atol=1e-3, rtol=0)
     weights = {RAW + name: value for name, value in detector.state_dict().items()}
-    Checkpoint(config["model"], describe(config, names), weights).save(folder / "peer.ckpt")
+    Checkpoint(asdict(settings.model), describe(settings, names), weights).save(folder / "peer.ckpt")
     command(PEER, "eval", "checkpoint=peer.ckpt", f"data.root='{root}'", "output_dir=.", "device=cpu").run(folder)
 
 

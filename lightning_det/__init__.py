@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_det.evaluating import evaluate
     from lightning_det.inference.predictor import Predictor
+    from lightning_det.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "evaluate"]
-_HOMES = {"Predictor": "inference.predictor", "evaluate": "evaluating"}
+__all__ = ["Predictor", "evaluate", "train"]
+_HOMES = {"Predictor": "inference.predictor", "evaluate": "evaluating", "train": "training.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,24 +2,49 @@
 
 import importlib
 import inspect
+import typing
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from lightning_det.errors import UserError, suggestion
+from lightning_det.importing import locate
+from lightning_det.settings.parsing import parse
 
 OWN_MODULES = ("lightning_det.models", "lightning_det.losses")
 STAGES = ("backbone", "context", "after_context", "neck", "after_neck", "dyhead", "head")
+HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
+# These take a built-in name or a dotted path.
+PATH_SETTINGS = ("optimizer.name", "schedule.decay", "loss.iou", "data.format", "module")
+_EXACTLY_ANNOTATED = ("lightning_det.", "lightning.")
 
 
-def targets_in(config: Any) -> Iterator[str]:
+def _components(config: Any) -> Iterator[Mapping[str, Any]]:
     if isinstance(config, Mapping):
         if "_target_" in config:
-            yield str(config["_target_"])
+            yield config
         config = list(config.values())
     if isinstance(config, list):
         for item in config:
-            yield from targets_in(item)
+            yield from _components(item)
+
+
+def targets_in(config: Any) -> Iterator[str]:
+    """The dotted paths that using this config would import."""
+    yield from (str(component["_target_"]) for component in _components(config))
+    for key in PATH_SETTINGS:
+        value = config
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, Mapping) else None
+        if isinstance(value, str) and "." in value:
+            yield value
+
+
+def harmless_modules(config: Any) -> list[str]:
+    """The libraries that a stored run may use without being trusted: stock callbacks only if none names a path."""
+    stock = [part for part in _components(config) if str(part["_target_"]).startswith("lightning.")]
+    names_a_path = any(part.keys() & {"dirpath", "filename", "_args_"} for part in stock)
+    return ["albumentations", "torch.optim", *([] if names_a_path else ["lightning.pytorch.callbacks"])]
 
 
 def modules_in(config: Any) -> list[str]:
@@ -38,31 +63,38 @@ def check_trusted(config: Any, trust: Collection[str]) -> None:
 
 
 def _resolve(target: str) -> Any:
-    module_name, _, name = target.rpartition(".")
-    try:
-        module = importlib.import_module(module_name)
-    except (ImportError, ValueError, TypeError) as error:
-        raise UserError(
-            f"Can't import '{target}': {error}. Is its folder the current one, or on PYTHONPATH?"
-        ) from error
-    known = module.__all__ if module_name in OWN_MODULES else dir(module)
-    if name not in known:
-        raise UserError(f"{module_name} has no '{name}'.{suggestion(name, known)}")
-    return getattr(module, name)
+    module, _, name = target.rpartition(".")
+    if module in OWN_MODULES and name not in (known := importlib.import_module(module).__all__):
+        raise UserError(f"{module} has no '{name}'.{suggestion(name, known)}")
+    return locate(target)
 
 
-def build(config: Any) -> Any:
+def build(config: Any, key: str = "model") -> Any:
     """Hydra's `_target_` and `_partial_` on plain values. Strings are never interpolated."""
     if isinstance(config, list):
-        return [build(item) for item in config]
+        return [build(item, key) for item in config]
     if not isinstance(config, Mapping):
         return config
-    arguments = {key: build(value) for key, value in config.items() if key not in ("_target_", "_partial_")}
     if "_target_" not in config:
-        return arguments
+        return {name: build(value, f"{key}.{name}") for name, value in config.items()}
     target = _resolve(str(config["_target_"]))
-    check_arguments(config["_target_"], target, arguments)
+    given = {name: value for name, value in config.items() if name not in ("_target_", "_partial_")}
+    arguments = build(typed_arguments(key, target, given), key)
     return partial(target, **arguments) if config.get("_partial_") else target(**arguments)
+
+
+def typed_arguments(key: str, function: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, checked by name, and by type where the annotations are known to be exact."""
+    if not function.__module__.startswith(_EXACTLY_ANNOTATED):
+        check_arguments(f"{key}: {function.__name__}", function, arguments)
+        return dict(arguments)
+    check_arguments(key, function, arguments)
+    try:
+        hints = typing.get_type_hints(function.__init__ if inspect.isclass(function) else function, include_extras=True)
+    except NameError:
+        # A name that its module imports only for type checkers.
+        hints = {}
+    return {name: parse(hints.get(name, Any), value, f"{key}.{name}") for name, value in arguments.items()}
 
 
 def check_arguments(name: str, function: Any, arguments: Collection[str]) -> None:
@@ -76,5 +108,8 @@ def check_arguments(name: str, function: Any, arguments: Collection[str]) -> Non
 def build_detector(model: Mapping[str, Any], num_classes: int) -> Any:
     from lightning_det.models import Detector
 
-    stages: dict[str, Any] = {stage: build(model.get(stage)) or None for stage in STAGES}
+    stages: dict[str, Any] = {stage: build(model.get(stage), f"model.{stage}") or None for stage in STAGES}
+    for stage, factory in stages.items():
+        if not isinstance(factory, partial) and (factory is not None or stage in ("backbone", "neck", "head")):
+            raise UserError(f"model.{stage} needs a _target_, and `_partial_: true`.")
     return Detector(num_classes, model["levels"], **stages)

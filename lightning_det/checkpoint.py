@@ -1,7 +1,6 @@
 """The checkpoint format: plain values and tensors, which load with `weights_only=True` and need no other file."""
 
 import copy
-import logging
 import pickle
 import zipfile
 from collections.abc import Collection
@@ -19,8 +18,7 @@ from lightning_det.errors import UserError
 from lightning_det.files import replacing
 from lightning_det.models import Detector
 
-log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RAW, AVERAGED = "detector.", "averaged."
 
 
@@ -63,10 +61,20 @@ def header(model: dict[str, Any], description: Description) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "model": without_downloads(model), "description": asdict(description)}
 
 
+def _require_plain_values(path: Path) -> None:
+    if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+        raise UserError(
+            f"The state of a callback, the optimiser or the module holds {', '.join(sorted(classes))}, so its "
+            "checkpoint could never be opened. Keep such state in plain values and tensors."
+        )
+
+
 def save_content(content: dict[str, Any], path: Path) -> None:
     try:
-        with replacing(path) as partial, partial.open("wb") as file:
-            torch.save(content, file)
+        with replacing(path) as partial:
+            with partial.open("wb") as file:
+                torch.save(content, file)
+            _require_plain_values(partial)
     except (OSError, RuntimeError) as error:
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise UserError(f"Could not write {path} ({cause}). The previous checkpoint is intact.") from error
@@ -106,20 +114,3 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         return Checkpoint(model, description, content.pop("state_dict"), content)
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is an incomplete checkpoint ({error}).") from error
-
-
-def load_matching(detector: Detector, weights: dict[str, Tensor]) -> list[str]:
-    """Load the tensors whose name and shape match, and return the names of the detector's others."""
-    own = detector.state_dict()
-    matching = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
-    if not any(value.ndim == 4 for value in matching.values()):
-        raise UserError("No convolution in `weights` fits this model. Are the family and the scale the same?")
-    detector.load_state_dict(matching, strict=False)
-    left = [name for name in own if name not in matching]
-    log.info(
-        "Loaded %d of %d tensors.%s",
-        len(matching),
-        len(own),
-        f" Left as initialised: {', '.join(left)}" if left else "",
-    )
-    return left

@@ -18,11 +18,14 @@ from lightning_det import __version__
 from lightning_det.errors import UserError
 from lightning_det.files import read_json, replacing, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, LAST, BEST = "run.json", "checkpoints/last.ckpt", "checkpoints/best.ckpt"
 LIBRARIES = ("torch", "torchvision", "lightning", "numpy", "albumentations", "timm", "hydra-core", "torchmetrics")
 # Settings that leave a run's weights and figures as they are.
-_INCIDENTAL = ("name", "output_dir", "resume", "trust", "logger", "plots", "sweep", "dry_run", "choices")
+_INCIDENTAL = (
+    *("name", "output_dir", "resume", "trust", "logger", "plots", "save_minutes"),
+    *("sweep", "dry_run", "retrain", "choices"),
+)
 _INCIDENTAL_DATA = ("root", "url", "workers", "cache")
 
 
@@ -44,7 +47,8 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
-def essential(config: Mapping[str, Any], *also_without: str) -> dict[str, Any]:
+def deciding_settings(config: Mapping[str, Any], *also_without: str) -> dict[str, Any]:
+    """The settings that decide a run's weights and figures."""
     kept = {key: copy.deepcopy(value) for key, value in config.items() if key not in (*_INCIDENTAL, *also_without)}
     kept["data"] = {key: value for key, value in kept["data"].items() if key not in _INCIDENTAL_DATA}
     return kept

@@ -1,13 +1,16 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 import torch
 from hypothesis import settings
 
 from lightning_det.cli.main import main
-from tests.support import SHARED, write_scenes
+from lightning_det.machine import choices_of
+from tests.probe import PROBE, Probe
+from tests.support import SHARED, TINY, write_scenes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -28,6 +31,13 @@ def isolated_environment(tmp_path_factory):
 def own_folder_and_seed(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def pretend():
+    """A function that gives the CPU another machine's choices until the test ends."""
+    with ExitStack() as stack:
+        yield lambda machine: stack.enter_context(choices_of(machine))
 
 
 class Commands:
@@ -51,6 +61,30 @@ class Commands:
 @pytest.fixture
 def cli(capsys):
     return Commands(capsys)
+
+
+@pytest.fixture
+def train(cli, scenes):
+    """Trains a tiny model on the scenes, or resumes, and gives what the Probe saw."""
+    Probe.act = None
+
+    def run(*overrides, fails=False):
+        Probe.seen = []
+        words = overrides if overrides[0].startswith("resume") else (*TINY, f"data.root={scenes}", PROBE, *overrides)
+        run.printed = (cli.refused if fails else cli)("train", *words)
+        return Probe.seen
+
+    return run
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGHTNING_DET_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def short(scenes):
+    return [f"data.root={scenes}", "trainer.max_epochs=1"]
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,8 @@ import yaml
 
 from lightning_det.building import build_detector
 from lightning_det.checkpoint import without_downloads
-from lightning_det.cli.train import training_config
 from lightning_det.configuration.arguments import Arguments
+from lightning_det.configuration.training import training_settings
 from lightning_det.data.demo import draw_scene
 from lightning_det.data.images import write_image
 from lightning_det.data.loading import load_dataset
@@ -29,14 +29,27 @@ STORED_RUN = REPOSITORY / "tests/fixtures/run_v1"
 TRAINED = STORED_RUN / "checkpoints/last.ckpt"
 SMALL = ["model.width=0.125", "data.image_size=64", "data.batch_size=4", "plots=false", "precision=fp32"]
 TINY = [*SMALL, "model.levels=[3,4]"]
+# The stored run's model and weights, which score well from the first batch on.
+FROM_TRAINED = [
+    "+experiment=demo",
+    "model.width=0.125",
+    "model.levels=[2,3]",
+    f"weights={TRAINED}",
+    "plots=false",
+    "trainer.max_epochs=1",
+]
+
+
+def settings_of(*overrides):
+    return training_settings(Arguments.parse(overrides))
 
 
 def config_of(*overrides):
-    return training_config(Arguments.parse(overrides))
+    return settings_of(*overrides).as_config()
 
 
 def detector_of(*overrides, classes=10):
-    return build_detector(without_downloads(with_anchors(config_of(*overrides), None)), classes)
+    return build_detector(without_downloads(with_anchors(settings_of(*overrides), None)), classes)
 
 
 def disturb(detector):
@@ -179,9 +192,9 @@ def assert_same_run(first, second):
     histories = [
         [
             {key: value for key, value in row.items() if "second" not in key}
-            for row in content["callbacks"]["RunKeeper"]["history"]
+            for row in content["callbacks"]["History"]["rows"]
         ]
         for content in (ours, theirs)
     ]
     assert histories[0] == histories[1]
-    assert ours["callbacks"]["RunKeeper"]["best_fitness"] == theirs["callbacks"]["RunKeeper"]["best_fitness"]
+    assert ours["callbacks"]["RunCheckpoints"] == theirs["callbacks"]["RunCheckpoints"]

@@ -8,12 +8,13 @@ from lightning_det.building import build
 from lightning_det.data.anchors import best_possible_recall, choose_anchors, fit_anchors
 from lightning_det.data.colour import HsvGain
 from lightning_det.data.frames import Frames
-from lightning_det.data.samples import Augmentation, CropSamples, FrameSamples
-from lightning_det.data.tickets import Ticket, TicketSampler, recent_frames_needed
+from lightning_det.data.sampler import EpochSampler, SampleRequest, recent_frames_needed
+from lightning_det.data.samples import CropSamples, FrameSamples
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import prepare
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.settings.data import AnchorSettings
+from lightning_det.settings.training import AugmentSettings
 from tests.support import add_visdrone_image, config_of, load, visdrone_text
 
 seeds = st.integers(0, 2**31)
@@ -52,25 +53,25 @@ def assert_boxes_hold_their_pixels(sample, tolerance):
 
 @given(seeds, st.booleans())
 def test_boxes_follow_their_pixels_through_mosaic_scale_and_flips(frames, seed, mosaic):
-    augment = Augmentation(
+    augment = AugmentSettings(
         mosaic=1, scale=0.5, translate=0.1, flip_horizontal=0.5, flip_vertical=0.5, min_side=0, min_visible=0
     )
-    assert_boxes_hold_their_pixels(FrameSamples(frames, 128, augment)[Ticket(seed % 4, seed, 0, mosaic)], 1)
+    assert_boxes_hold_their_pixels(FrameSamples(frames, 128, augment)[SampleRequest(seed % 4, seed, 0, mosaic)], 1)
 
 
 @given(seeds)
 def test_boxes_follow_their_pixels_into_crops(frames, seed):
-    sample = CropSamples(frames, 64, Augmentation(scale=0.3, flip_horizontal=0.5, min_side=0, min_visible=0), False, 2)[
-        Ticket(0, seed, 0, True)
-    ]
+    sample = CropSamples(
+        frames, 64, AugmentSettings(scale=0.3, flip_horizontal=0.5, min_side=0, min_visible=0), False, 2
+    )[SampleRequest(0, seed, 0, True)]
     assert (~sample.ignored).sum() == 1
     assert_boxes_hold_their_pixels(sample, 1)
 
 
 @given(seeds)
 def test_rotation_and_shear_keep_the_centre_to_a_fraction_of_a_pixel(frames, seed):
-    sample = FrameSamples(frames, 128, Augmentation(degrees=180, shear=10, scale=0.3, flip_horizontal=0.5))[
-        Ticket(0, seed, 0, False)
+    sample = FrameSamples(frames, 128, AugmentSettings(degrees=180, shear=10, scale=0.3, flip_horizontal=0.5))[
+        SampleRequest(0, seed, 0, False)
     ]
     box, weights = sample.boxes[~sample.ignored][0], coverage(sample.image, 0)
     centre = [np.average(axis + 0.5, weights=weights) for axis in np.indices(weights.shape)[::-1]]
@@ -96,7 +97,7 @@ def test_boxes_come_back_from_the_letterbox(width, height, flip):
 
 
 def test_mixup_blends_two_samples_and_keeps_both_labels(frames):
-    sample = FrameSamples(frames, 128, Augmentation(mixup=1))[Ticket(0, 1, 0, True)]
+    sample = FrameSamples(frames, 128, AugmentSettings(mixup=1))[SampleRequest(0, 1, 0, True)]
     assert (~sample.ignored).sum() == 2 and sample.labels[-2] != 0
     assert 0.3 < coverage(sample.image, 0).max() < 0.7
 
@@ -115,15 +116,15 @@ def test_a_users_transform_moves_the_boxes_too(frames):
             {"_target_": "albumentations.CenterCrop", "height": 96, "width": 80},
         ]
     )
-    sample = FrameSamples(frames, 128, Augmentation(transforms=transforms))[Ticket(0, 0, 0, False)]
+    sample = FrameSamples(frames, 128, AugmentSettings(), transforms=transforms)[SampleRequest(0, 0, 0, False)]
     assert sample.image.shape == (128, 128, 3) and (~sample.ignored).sum() == 1
     assert_boxes_hold_their_pixels(sample, 1.5)
 
 
 def test_ignored_regions_are_background_or_a_mask(frames):
     for masked in (False, True):
-        samples = FrameSamples(frames, 128, Augmentation(), masked)
-        _, targets = samples.collate([samples[Ticket(2, 0, 0, False)]])
+        samples = FrameSamples(frames, 128, AugmentSettings(), masked)
+        _, targets = samples.collate([samples[SampleRequest(2, 0, 0, False)]])
         assert targets.labels.tolist() == [2]
         assert (
             targets.ignored[0].nonzero().tolist() == [list(cell) for cell in np.ndindex(4, 4)]
@@ -134,16 +135,16 @@ def test_ignored_regions_are_background_or_a_mask(frames):
 
 @pytest.mark.parametrize("workers", [1, 2, 8])
 def test_nearby_partners_are_frames_that_the_same_worker_has_lately_had(workers):
-    tickets = list(TicketSampler(1001, 0, lambda: (0, 0, True), nearby_batch_size=4))
-    assert sorted(ticket.sample for ticket in tickets) == list(range(1001))
+    requests = list(EpochSampler(1001, 0, lambda: (0, 0, True), nearby_batch_size=4))
+    assert sorted(request.sample for request in requests) == list(range(1001))
     for batch in range(250):
         own = [
-            ticket.sample
+            request.sample
             for start in range(batch % workers, batch + 1, workers)
-            for ticket in tickets[4 * start : 4 * start + 4]
+            for request in requests[4 * start : 4 * start + 4]
         ]
-        assert set(tickets[4 * batch].partners) <= set(own[-recent_frames_needed(4, workers) :])
-    assert len(set(tickets[500].partners)) == 16
+        assert set(requests[4 * batch].partners) <= set(own[-recent_frames_needed(4, workers) :])
+    assert len(set(requests[500].partners)) == 16
 
 
 def test_the_cache_changes_nothing(frames):
@@ -162,8 +163,8 @@ def test_crops_favour_rare_classes_by_the_root_of_their_count(tmp_path):
             visdrone_text([(n, 1, n + 5, 9) for n in range(count)], [label] * count),
         )
     split = load("visdrone", tmp_path, "val").splits["val"]
-    samples = CropSamples(Frames(split, split.scales(32)), 32, Augmentation(), False, 1)
-    assert np.mean([samples[Ticket(0, seed, 0, False)].labels[0] for seed in range(600)]) == pytest.approx(
+    samples = CropSamples(Frames(split, split.scales(32)), 32, AugmentSettings(), False, 1)
+    assert np.mean([samples[SampleRequest(0, seed, 0, False)].labels[0] for seed in range(600)]) == pytest.approx(
         1 / 5, abs=0.05
     )
 

@@ -40,8 +40,8 @@ def test_a_version_1_run_still_scores_reports_and_resumes(cli):
 
 
 def test_a_newer_format_is_refused_by_name():
-    with pytest.raises(UserError, match=r"altered\.ckpt has format version 2"):
-        load_checkpoint(altered(lambda content: content.update(format_version=2)))
+    with pytest.raises(UserError, match=r"altered\.ckpt has format version 3"):
+        load_checkpoint(altered(lambda content: content.update(format_version=3)))
 
 
 @pytest.mark.parametrize(

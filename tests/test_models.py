@@ -6,17 +6,18 @@ import pytest
 import timm
 import torch
 import yaml
-from lightning_det.cli.config import key_of
 
 from lightning_det import models
 from lightning_det.building import build, build_detector
 from lightning_det.checkpoint import RAW, Checkpoint, load_checkpoint, without_downloads
 from lightning_det.cli.help import CONF, HOME, options_of
+from lightning_det.configuration.arguments import key_of
 from lightning_det.models.backbones.local_excitation import LocalExcitation
 from lightning_det.models.blocks.conv import FastConv2d
 from lightning_det.models.blocks.dyhead import DeformableConv, DyHeadBlock
 from lightning_det.models.cost import measure_cost
 from lightning_det.planning import describe, with_anchors
+from lightning_det.settings.training import TrainSettings
 from tests.support import config_of, detector_of, disturb, read_json, targets_of
 from tests.test_ops import reference_deform_conv
 
@@ -42,7 +43,7 @@ cache_config = functools.cache(config_of)
 def assert_trains(config):
     """Output specs, a gradient for each parameter, and a batch with no objects."""
     torch.manual_seed(0)
-    model = without_downloads(with_anchors(config, None))
+    model = without_downloads(with_anchors(TrainSettings.from_config(config), None))
     detector = build_detector(model, 3)
     loss, images = build(config["loss"])(detector), torch.rand(2, 3, 96, 128)
     features = detector.features(images)
@@ -69,7 +70,9 @@ def test_every_experiment_and_sweep_row(overrides, tmp_path):
     config = config_of(*overrides)
     model, detector, images = assert_trains(config)
     weights = {RAW + name: value for name, value in detector.state_dict().items()}
-    Checkpoint(model, describe(config, ["a", "b", "c"]), weights).save(tmp_path / "model.ckpt")
+    Checkpoint(model, describe(TrainSettings.from_config(config), ["a", "b", "c"]), weights).save(
+        tmp_path / "model.ckpt"
+    )
     with torch.no_grad():
         expected, loaded = detector.eval()(images), load_checkpoint(tmp_path / "model.ckpt").detector()(images)
     (tmp_path / "model.ckpt").unlink()
@@ -266,7 +269,7 @@ def test_dyhead_block_equals_its_definition_on_torchvision():
 def test_compiles_to_one_graph(name):
     counter = import_module("torch._dynamo.testing").CompileCounterWithBackend("aot_eager")
     config = config_of(f"+experiment={name}", "model.width=0.125", "model.dyhead.blocks=1", "model.levels=[2,3]")
-    detector = build_detector(with_anchors(config, None), 3)
+    detector = build_detector(with_anchors(TrainSettings.from_config(config), None), 3)
     loss = build(config["loss"])(detector)
     torch.compiler.reset()
     detector.compile(backend=counter, fullgraph=True)

@@ -18,6 +18,7 @@ import pytest
 from lightning_det.data.demo import demo_root, draw_scene
 from lightning_det.data.images import read_image, write_image
 from tests.support import (
+    FROM_TRAINED,
     REPOSITORY,
     TINY,
     TRAINED,
@@ -32,14 +33,6 @@ from tests.support import (
 from tests.test_predict import write_video
 
 pytestmark = pytest.mark.slow
-FROM_TRAINED = [
-    "+experiment=demo",
-    "model.width=0.125",
-    "model.levels=[2,3]",
-    f"weights={TRAINED}",
-    "plots=false",
-    "trainer.max_epochs=1",
-]
 ON_CPU = ["trainer.accelerator=cpu", "precision=fp32"]
 
 

@@ -9,14 +9,16 @@ import cv2
 import numpy as np
 import pytest
 import torch
+import yaml
 
+import lightning_det
 from lightning_det.checkpoint import load_checkpoint
 from lightning_det.data.formats import visdrone
 from lightning_det.data.images import Header, read_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.losses import AnchorLoss, ShapeAssigner
-from lightning_det.training.keeper import RunKeeper
-from tests.support import TINY, add_visdrone_image, load, read_json, targets_of, visdrone_text, write_as
+from lightning_det.training.callbacks import RunCheckpoints
+from tests.support import TINY, add_visdrone_image, load, read_json, stored, targets_of, visdrone_text, write_as
 
 COCO = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 VISDRONE = ("ap", "ap50", "ap75", "ar1", "ar10", "ar100", "ar500")
@@ -39,6 +41,40 @@ def scored(cli, *words):
 
 def percents(figures, keys):
     return [100 * figures[key] for key in keys]
+
+
+@pytest.mark.slow
+def test_training_follows_upstream_yolov5s_trace(shared, weights):
+    """One step an epoch on 64 copies of a crop, from the same weights, with no augmentation."""
+    trace = shared / "reference/trace"
+    for split, copies in {"train": 64, "val": 1}.items():
+        for kind, source in {"images": "crop.png", "labels": "crop.txt"}.items():
+            Path("crops", kind, split).mkdir(parents=True)
+            for index in range(copies):
+                shutil.copyfile(trace / source, Path("crops", kind, split, f"{index}{Path(source).suffix}"))
+    names = load_checkpoint(weights).description.class_names
+    Path("crops/data.yaml").write_text(yaml.safe_dump({"names": names, "train": "images/train", "val": "images/val"}))
+    still = [f"augment.{key}=0" for key in ("mosaic", "scale", "translate", "flip_horizontal")]
+    run = lightning_det.train(
+        "+experiment=yolov5n",
+        f"weights={weights}",
+        "data.root=crops",
+        "data.image_size=192",
+        "data.batch_size=64",
+        *still,
+        "augment.hsv=[0,0,0]",
+        "precision=fp32",
+        "trainer.max_epochs=120",
+        "trainer.limit_val_batches=0",
+        "plots=false",
+    )
+    terms = ("box", "objectness", "class")
+    rows = stored(run.folder)["callbacks"]["History"]["rows"]
+    ours = np.array([[row[f"train/{term}"] for term in terms] for row in rows])
+    theirs = np.loadtxt(trace / "losses.csv", delimiter=",", skiprows=1)[:, 1:]
+    early, late = np.abs(ours[:10] / theirs[:10] - 1).max(), np.abs(ours[-20:].mean(0) / theirs[-20:].mean(0) - 1).max()
+    print(f"First 10 steps: {early:.4%}. Mean of the last 20: {late:.2%}.")
+    assert early < 0.001 and late < 0.03
 
 
 def test_reference_detections_score_as_the_reference_scorers_do(shared, cli):
@@ -186,10 +222,8 @@ def test_the_demo_learns(seed, cli):
 )
 def test_a_model_overfits_a_few_real_crops(model, shared, cli, tmp_path, monkeypatch):
     # An epoch is one step here, and saving after each would take longer than training.
-    save = RunKeeper._save
-    monkeypatch.setattr(
-        RunKeeper, "_save", lambda self, trainer, *rest: trainer.should_stop and save(self, trainer, *rest)
-    )
+    save = RunCheckpoints._save_last
+    monkeypatch.setattr(RunCheckpoints, "_save_last", lambda self, trainer: trainer.should_stop and save(self, trainer))
     split, side = load("visdrone", shared / "visdrone", "val").splits["val"], 96
     for index in (0, 150, 300, 450):
         image = split[index]

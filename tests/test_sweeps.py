@@ -8,21 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import REPOSITORY, SMALL, TINY, program, read_json, run_program, stored
+from tests.support import TINY, program, read_json, run_program, stored
 from tests.test_models import SWEEPS
 from tests.test_wandb import offline_records
 
 slow = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("LIGHTNING_DET_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def short(scenes):
-    return [f"data.root={scenes}", "trainer.max_epochs=1"]
+pytestmark = pytest.mark.usefixtures("own_cache")
 
 
 def states(printed):
@@ -123,26 +114,6 @@ def test_optuna_search(short):
         == len(report_rows("out"))
         == 2
     )
-
-
-@slow
-def test_the_docs_page_on_adding_a_module_works_as_written(short):
-    page = (REPOSITORY / "docs/extending.md").read_text()
-    for name, content in re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", page, re.S):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(content)
-    words = re.search(r"^lightning-det (train -m .*?) data\.root=DIR", page, re.M)[1].split()
-    run_program(*words, *SMALL, *short, "output_dir=out")
-    plain, added = report_rows("out")[:2]
-    assert int(added["parameters"]) > int(plain["parameters"]) and float(added["latency_ms"]) > 0
-    scoring = "eval", f"checkpoint={next(Path('out').glob('eca*/checkpoints/best.ckpt'))}", short[0], "plots=false"
-    assert (
-        "trust=[my_blocks]" in run_program(*scoring, code=1).stderr
-        and "AP50" in run_program(*scoring, "trust=[my_blocks]").stdout
-    )
-    with Path("my_blocks.py").open("a") as file:
-        file.write("# edited\n")
-    assert states(run_program(*words, *SMALL, *short, "output_dir=out").stdout) == ["finished", "train"]
 
 
 @slow

@@ -1,71 +1,23 @@
 import copy
 import csv
 import math
-import shlex
-import signal
 from pathlib import Path
-from typing import ClassVar
 
-import lightning
 import pytest
 import timm.optim
 import torch
 
 from lightning_det.building import build
-from lightning_det.training import keeper
+from lightning_det.settings.training import ScheduleSettings
+from lightning_det.training.callbacks import checkpoints
+from lightning_det.training.clock import Length, seconds_of
 from lightning_det.training.muon import Muon
-from lightning_det.training.schedule import Schedule, seconds_of
-from tests.support import TINY, assert_same_run, config_of, load, read_json, stored
+from lightning_det.training.schedule import Schedule
+from tests.probe import PROBE, TRUST, Crash, Probe, at_step, crash
+from tests.support import FROM_TRAINED, TINY, assert_same_run, config_of, load, read_json, stored
 
 
-class Crash(Exception):
-    pass
-
-
-class Probe(lightning.Callback):
-    """Records what each batch saw, and lets a test act at its start."""
-
-    seen: ClassVar[list] = []
-    act = None
-
-    def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        if Probe.act:
-            Probe.act(trainer, module)
-
-    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
-        groups = {group["role"]: dict(group, params=None) for group in trainer.optimizers[0].param_groups}
-        Probe.seen.append(
-            {"epoch": trainer.current_epoch, "batch": batch, "groups": groups, "updates": trainer.global_step}
-        )
-
-
-PROBE = "trainer.callbacks=[{_target_:tests.test_training.Probe}]"
-TRUST = "trust=[tests.test_training]"
-
-
-@pytest.fixture
-def train(cli, scenes):
-    Probe.act = None
-
-    def run(*overrides, fails=False):
-        Probe.seen = []
-        words = overrides if overrides[0].startswith("resume") else (*TINY, f"data.root={scenes}", PROBE, *overrides)
-        run.printed = (cli.refused if fails else cli)("train", *words)
-        return Probe.seen
-
-    return run
-
-
-def at_step(step, action):
-    Probe.act = lambda trainer, module: module.clock["steps"] == step and action(module)
-
-
-def crash(_):
-    Probe.act = None
-    raise Crash
-
-
-def test_a_run_leaves_everything_it_promises(train, cli, scenes):
+def test_a_run_leaves_everything_it_promises(train):
     train("trainer.max_epochs=2", "output_dir=run", "plots=true", "score_test=true", "logger=tensorboard")
     plots = {
         "curves.png",
@@ -81,20 +33,17 @@ def test_a_run_leaves_everything_it_promises(train, cli, scenes):
     assert [row["epoch"] for row in csv.DictReader(Path("run/metrics.csv").read_text().splitlines())] == ["1", "2"]
     record = read_json("run/run.json")
     assert record["finished"] and record["versions"]["torch"] and len(record["data"]["fingerprint"]) == 16
-    for split, file in {"val": "run/metrics.json", "test": "run/test/metrics.json"}.items():
-        cli(
-            "eval",
-            "checkpoint=run/checkpoints/best.ckpt",
-            f"data.root={scenes}",
-            f"split={split}",
-            "output_dir=again",
-            "precision=fp32",
-            "plots=false",
-        )
-        for protocol in ("coco", "visdrone", "yolov5"):
-            assert read_json("again/metrics.json")[protocol]["ap50"] == pytest.approx(
-                read_json(file)[protocol]["ap50"], abs=1e-4
-            )
+    assert read_json("run/test/metrics.json")["images"] == 3
+
+
+def test_a_runs_scores_are_those_of_eval(cli):
+    data = "data=demo", "data.val_images=8", "precision=fp32", "plots=false"
+    cli("train", *FROM_TRAINED, *data, "trainer.limit_train_batches=2", "output_dir=run")
+    cli("eval", "checkpoint=run/checkpoints/best.ckpt", *data, "output_dir=again")
+    ours, theirs = read_json("run/metrics.json"), read_json("again/metrics.json")
+    for protocol in ("coco", "yolov5"):
+        assert ours[protocol]["ap50"] == pytest.approx(theirs[protocol]["ap50"], abs=1e-4)
+        assert ours[protocol]["ap50"] > 0.2
 
 
 def test_one_accumulated_update_equals_the_summed_one(train):
@@ -137,7 +86,9 @@ def test_warm_up_and_decay_are_the_papers(train):
     assert [last["bias"]["lr"], last["kernel"]["momentum"]] == pytest.approx([0.00109, 0.937])
     assert [last[role]["weight_decay"] for role in ("kernel", "scale", "bias")] == [0.0005, 0, 0]
     assert seen[2]["updates"] == 3 and seen[-1]["updates"] - seen[-4]["updates"] == 2
-    assert Schedule(warmup_epochs=3, warmup_steps=100).warmth(50, 2, 0.9) == 0.5
+    assert (
+        Schedule(ScheduleSettings(warmup_epochs=3, warmup_steps=100), Length(10), 8).warmup_progress(50, 2, 0.9) == 0.5
+    )
 
 
 @pytest.mark.parametrize("limit", ["trainer.max_time=00:00:00:03", "trainer.max_steps=20"])
@@ -146,11 +97,11 @@ def test_the_schedule_fits_other_limits_and_ends_on_a_validation(limit, train):
         "recipe=quick", "data.crop_size=32", "data.batch_size=4", "schedule.warmup_steps=0", limit, "output_dir=run"
     )
     clock = stored("run")["clock"]
-    assert clock["progress"] == 1 and (clock["steps"] == 20 if "steps" in limit else clock["seconds"] >= 3)
+    assert clock["steps"] == 20 if "steps" in limit else clock["seconds"] >= 3
     assert seen[0]["groups"]["kernel"]["lr"] == 0.005 and seen[0]["batch"][0].shape[2:] == (32, 32)
     if "steps" in limit:
         assert seen[-1]["groups"]["kernel"]["lr"] == pytest.approx(0.005 * 0.05 / 0.6)
-    assert "val/ap" in stored("run")["callbacks"]["RunKeeper"]["history"][-1]
+    assert "val/ap" in stored("run")["callbacks"]["History"]["rows"][-1]
 
 
 def test_time_limits_in_each_form():
@@ -210,20 +161,6 @@ def test_two_epochs_a_kill_and_two_more_equal_four(recipe, train):
     assert len(Path("broken/metrics.csv").read_text().splitlines()) == 5
 
 
-@pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 0), (signal.SIGINT, 4), (signal.SIGTERM, 5)])
-def test_a_signal_leaves_a_checkpoint_and_the_command_that_resumes_it(number, step, train):
-    options = "trainer.max_epochs=3", "schedule.nominal_batch=null"
-    train(*options, "output_dir=straight")
-    handler = signal.getsignal(number)
-    at_step(step, lambda _: signal.raise_signal(number))
-    assert len(train(*options, "output_dir=my run", fails=True)) == step + 1
-    assert signal.getsignal(number) == handler
-    Probe.act = None
-    assert len(train(*shlex.split(train.printed.splitlines()[-1])[2:])) == 8 - step
-    torch.testing.assert_close(stored("my run")["state_dict"], stored("straight")["state_dict"], rtol=0, atol=0)
-    assert len(Path("my run/metrics.csv").read_text().splitlines()) == 4
-
-
 def test_a_finished_run_can_be_lengthened_elsewhere(train):
     train("trainer.max_epochs=1", "output_dir=short")
     assert len(train("resume=short/checkpoints/last.ckpt", TRUST, "trainer.max_epochs=2", "output_dir=long")) == 3
@@ -239,7 +176,7 @@ def test_a_finished_run_can_be_lengthened_elsewhere(train):
 
 
 def test_last_advances_while_the_score_falls(train, monkeypatch):
-    monkeypatch.setattr(keeper, "fitness", lambda figures: -len(Probe.seen))
+    monkeypatch.setattr(checkpoints, "fitness", lambda figures: -len(Probe.seen))
     train("trainer.max_epochs=4", "output_dir=run")
     assert (stored("run", "best")["clock"]["steps"], stored("run")["clock"]["steps"]) == (3, 12)
 
@@ -290,11 +227,18 @@ def test_weights_of_another_class_count_load_where_they_match(train, cli):
         "weights=ten/checkpoints/best.ckpt",
     )
     outputs = [f"head.outputs.{level}.conv.{name}" for level in range(2) for name in ("weight", "bias")]
-    assert f"Left as initialised: {', '.join(outputs)}\n" in printed
+    assert "The head's classes start so: car from car, truck from truck." in printed
     source = stored("ten", "best")["state_dict"]
     assert all(
         torch.equal(value, source[f"averaged.{name}"]) for name, value in start[0].items() if name not in outputs
     )
+
+
+def test_weights_of_other_classes_leave_the_head_as_initialised_and_say_so(cli, scenes):
+    words = "train", *FROM_TRAINED, f"data.root={scenes}"
+    printed = cli(*words, "data.classes=[pedestrian,people]", "data.image_size=64")
+    outputs = [f"head.outputs.{level}.conv.{name}" for level in range(2) for name in ("weight", "bias")]
+    assert f"Left as initialised: {', '.join(outputs)}\n" in printed and "Keeping the anchors" not in printed
 
 
 def test_the_backbone_can_learn_more_slowly(train):

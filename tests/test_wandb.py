@@ -47,11 +47,16 @@ def test_an_offline_run_holds_config_metrics_tables_pictures_and_the_model(cli, 
     )
     assert json.loads(next(item.value_json for item in run.config.update if item.key == "data"))["image_size"] == 64
     keys = [item.key or item.nested_key[0] for row in records("history") for item in row.item]
-    assert keys.count("val/ap50") == keys.count("train/box") == 2 and {
-        "per_class",
-        "predictions",
-        "precision_recall_table",
-    } <= set(keys)
+    assert (
+        keys.count("val/ap50") == keys.count("train_epoch/box") == 2
+        and "train/box" in keys
+        and {
+            "per_class",
+            "predictions",
+            "precision_recall_table",
+        }
+        <= set(keys)
+    )
     assert [item.manifest.contents[0].path for item in records("artifact") if item.type == "model"] == ["best.ckpt"]
     assert any(
         json.loads(file.read_text())["box_data"]

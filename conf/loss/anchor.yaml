@@ -1,7 +1,7 @@
 _target_: lightning_det.losses.AnchorLoss
 _partial_: true
 assigner: {_target_: lightning_det.losses.ShapeAssigner, max_ratio: 4.0}
-iou: ciou  # iou, giou, diou or ciou
+iou: ciou  # iou, giou, diou, ciou, eiou, siou, wiou, nwd, or a dotted path to your own
 box_gain: 0.05
 objectness_gain: 1.0
 class_gain: 0.5

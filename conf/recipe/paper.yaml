@@ -3,18 +3,20 @@ trainer:
   max_epochs: 200
 
 optimizer:
-  name: sgd  # sgd (Nesterov), adamw or muon
+  name: sgd  # sgd (Nesterov), adamw, muon, or a dotted path such as torch.optim.RAdam
   lr: 0.01
-  momentum: 0.937
+  momentum: 0.937  # Adam's first beta too
   weight_decay: 0.0005
   backbone_lr_factor: 1.0  # below 1 for a pretrained backbone
+  options: {}  # the optimiser's other arguments, as in {eps: 1e-6}
 
 schedule:
   warmup_epochs: 3.0
   warmup_steps: 100  # at least this many batches
   warmup_bias_lr: 0.1  # with SGD, the biases' rate falls from here while the others rise from 0
   warmup_momentum: 0.8
-  hold: 0.0  # the share of the run before the linear decay starts
+  hold: 0.0  # the share of the run before the decay starts
+  decay: linear  # linear, cosine, or a dotted path to your own
   final_lr_fraction: 0.01
   per_epoch: true  # decay once an epoch, if epochs are the only limit
   nominal_batch: 64  # gradients are summed up to this many images; null steps on every batch

@@ -34,8 +34,8 @@ def build_workspace(entity: str, project: str) -> Any:
 def run(words: Sequence[str]) -> None:
     settings = read_settings(DashboardSettings, "dashboard", words)
     entity = required("entity", settings.entity)
-    from lightning_det.training.wandb_login import is_logged_in
+    from lightning_det.training.wandb_login import can_upload
 
-    if not is_logged_in():
-        raise UserError("A dashboard lives on the W&B server. Run `wandb login` first.")
+    if not can_upload():
+        raise UserError("A dashboard lives on the W&B server. Run `wandb login` and `wandb online` first.")
     print(build_workspace(entity, settings.project).save().url)

@@ -48,7 +48,7 @@ def _settings_in(name: str) -> str:
 def command_help(command: str) -> str:
     summary, example, files = COMMANDS[command]
     groups = {
-        "train": ["data", "recipe", "logger"],
+        "train": ["data", "recipe", "logger", "callbacks"],
         "eval": ["data", "tiling"],
         "predict": ["tiling"],
         "inspect": ["data"],

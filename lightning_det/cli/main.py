@@ -23,6 +23,7 @@ NEEDLESS_WARNINGS = (
     ".*dataloader is not resumable",
     ".*recommended to use `self.log",
     ".*LeafSpec",
+    "When using `Trainer.accumulate_grad_batches != 1",
     "Grad strides do not match bucket view strides",
 )
 

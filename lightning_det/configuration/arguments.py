@@ -146,6 +146,10 @@ class Arguments:
     def config_folders(self) -> list[str]:
         return [str(CONF), *self.folders]
 
+    @property
+    def asks_for_sweep(self) -> bool:
+        return self.multirun or any(key_of(override) == "sweeps" for override in self.overrides)
+
     def is_group(self, override: str) -> bool:
         """Whether the override chooses a file of a config group, rather than a value."""
         group = key_of(override).partition("@")[0]

@@ -59,6 +59,8 @@ def hydra_reading(folder: str) -> Iterator[None]:
         raise UserError(str(error).split("\n\n")[0]) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         message = str(error.__cause__ or error) or str(error)
+        if override := re.match(r"Error merging override [+~]*(.*)", str(error)):
+            message = f"{override[1]} doesn't fit that setting: {message}"
         raise UserError(re.sub(r"\n(See https|\s+full_key).*", "", message, flags=re.S)) from error
     finally:
         GlobalHydra.instance().hydra = host_hydra
@@ -72,6 +74,8 @@ def search_path(folders: Sequence[str]) -> str:
 def check_choices(arguments: Arguments) -> None:
     for override in filter(arguments.is_group, arguments.overrides):
         group, value = key_of(override).partition("@")[0], value_of(override)
+        if re.search(r"[{:]|.\[", value):
+            raise UserError(f"{group}= takes the name of a file of that config group, not '{value}'.")
         if group.startswith("hydra") or not re.fullmatch(r"[\w.,-]+", value):
             continue
         known = sorted({name for folder in arguments.config_folders for name in options_of(Path(folder, group))})

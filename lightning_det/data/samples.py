@@ -1,7 +1,6 @@
-"""Augmented training samples. Each is a function of its ticket alone, whichever worker makes it."""
+"""Augmented training samples. Each is a function of its request alone, whichever worker makes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,78 +9,44 @@ import torch
 from lightning_det.data.colour import Transforms
 from lightning_det.data.frames import Frames
 from lightning_det.data.geometry import Placement, Sample, compose, rotation_and_shear, scaling, translation
-from lightning_det.data.tickets import Ticket
-from lightning_det.errors import UserError, require_range
+from lightning_det.data.sampler import SampleRequest
+from lightning_det.settings.training import AugmentSettings
 from lightning_det.structures import IGNORE_MASK_STRIDE, Targets
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    """The `augment` settings; conf/recipe/paper.yaml explains them."""
-
-    mosaic: float = 0.0
-    close_mosaic: int = 0
-    nearby_partners: bool = False
-    mixup: float = 0.0
-    scale: float = 0.0
-    translate: float = 0.0
-    degrees: float = 0.0
-    shear: float = 0.0
-    flip_horizontal: float = 0.0
-    flip_vertical: float = 0.0
-    hsv: Sequence[float] = (0.0, 0.0, 0.0)
-    min_side: float = 2.0
-    min_visible: float = 0.1
-    class_balance: float = 0.5
-    transforms: Sequence[Any] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        for name in (
-            "mosaic",
-            "mixup",
-            "flip_horizontal",
-            "flip_vertical",
-            "translate",
-            "min_visible",
-            "class_balance",
-        ):
-            require_range(f"augment.{name}", getattr(self, name), 0, 1)
-        require_range("augment.scale", self.scale, 0, 0.95)
-        require_range("augment.close_mosaic", self.close_mosaic, 0, whole=True)
-        if not isinstance(self.hsv, Sequence) or len(self.hsv) != 3:
-            raise UserError("augment.hsv must be three gains, as in [0.015,0.7,0.4].")
-        for gain, most in zip(self.hsv, (0.4, 1, 1), strict=True):
-            require_range("A gain in augment.hsv", gain, 0, most)
-
-
 class FrameSamples(torch.utils.data.Dataset[Sample]):
-    """Whole frames, alone or four to a mosaic."""
+    """Takes a SampleRequest and gives a square Sample of `size` pixels: a whole frame, or four in a mosaic."""
 
-    def __init__(self, frames: Frames, size: int, augment: Augmentation, mask_ignored: bool = False) -> None:
+    def __init__(
+        self,
+        frames: Frames,
+        size: int,
+        augment: AugmentSettings,
+        mask_ignored: bool = False,
+        transforms: Sequence[Any] = (),
+    ) -> None:
         self.frames, self.size, self.augment, self.mask_ignored = frames, size, augment, mask_ignored
-        self.transforms = Transforms(augment.hsv, augment.transforms)
+        self.transforms = Transforms(augment.hsv, transforms)
 
     def __len__(self) -> int:
         return len(self.frames.split)
 
-    def __getitem__(self, ticket: Ticket) -> Sample:
-        rng = np.random.default_rng([ticket.seed, ticket.epoch, ticket.sample])
-        sample = self._compose(ticket, rng)
-        if ticket.mosaic and rng.random() < self.augment.mixup:
-            other, share = (
-                self._compose(ticket._replace(sample=self._partners(ticket, 1, rng)[0]), rng),
-                rng.beta(32, 32),
-            )
+    def __getitem__(self, request: SampleRequest) -> Sample:
+        rng = np.random.default_rng([request.seed, request.epoch, request.sample])
+        sample = self._compose(request, rng)
+        if request.mosaic and rng.random() < self.augment.mixup:
+            other = self._compose(request._replace(sample=self._partners(request, 1, rng)[0]), rng)
+            share = rng.beta(32, 32)
             blend = (sample.image * np.float32(share) + other.image * np.float32(1 - share)).round().astype(np.uint8)
             sample = Sample(blend, *(np.concatenate(pair) for pair in zip(sample[1:], other[1:], strict=True)))
         return self.transforms(sample, rng)
 
-    def _partners(self, ticket: Ticket, count: int, rng: np.random.Generator) -> list[int]:
-        return rng.choice(len(self) if ticket.partners is None else ticket.partners, count).tolist()
+    def _partners(self, request: SampleRequest, count: int, rng: np.random.Generator) -> list[int]:
+        return rng.choice(len(self) if request.partners is None else request.partners, count).tolist()
 
-    def _compose(self, ticket: Ticket, rng: np.random.Generator) -> Sample:
-        mosaic = ticket.mosaic and rng.random() < self.augment.mosaic
-        placements = self._place([ticket.sample, *self._partners(ticket, 3 * mosaic, rng)], rng)
+    def _compose(self, request: SampleRequest, rng: np.random.Generator) -> Sample:
+        mosaic = request.mosaic and rng.random() < self.augment.mosaic
+        placements = self._place([request.sample, *self._partners(request, 3 if mosaic else 0, rng)], rng)
         return compose(self.frames, placements, self.size, self.augment.min_side, self.augment.min_visible)
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
@@ -117,7 +82,8 @@ class FrameSamples(torch.utils.data.Dataset[Sample]):
             *(torch.from_numpy(column[~ignored]) for column in (boxes.astype(np.float32), labels, owners))
         )
         if self.mask_ignored:
-            mask = np.zeros((len(samples), *(self.size // IGNORE_MASK_STRIDE,) * 2), bool)
+            side = self.size // IGNORE_MASK_STRIDE
+            mask = np.zeros((len(samples), side, side), bool)
             for owner, (x1, y1, x2, y2) in zip(
                 owners[ignored], (boxes[ignored] / IGNORE_MASK_STRIDE).round().astype(int), strict=True
             ):
@@ -129,8 +95,16 @@ class FrameSamples(torch.utils.data.Dataset[Sample]):
 class CropSamples(FrameSamples):
     """Crops around objects, each drawn with weight 1 / (its class's count) ** `class_balance`."""
 
-    def __init__(self, frames: Frames, size: int, augment: Augmentation, mask_ignored: bool, per_image: int) -> None:
-        super().__init__(frames, size, augment, mask_ignored)
+    def __init__(
+        self,
+        frames: Frames,
+        size: int,
+        augment: AugmentSettings,
+        mask_ignored: bool,
+        per_image: int,
+        transforms: Sequence[Any] = (),
+    ) -> None:
+        super().__init__(frames, size, augment, mask_ignored, transforms)
         split, self.per_image = frames.split, per_image
         labels, owners = split.labels[~split.ignored], split.image_of_row[~split.ignored]
         weights = np.bincount(labels)[labels].astype(np.float64) ** -augment.class_balance

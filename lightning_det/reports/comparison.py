@@ -93,8 +93,29 @@ def find_runs(places: Sequence[Path]) -> list[Path]:
 
 
 def _identity(run: Run) -> str:
-    setup = [runs.essential(run.config, "seed"), run.record["data"]["fingerprint"], run.record["ranks"]]
-    return runs.digest([*setup, *(run.sweep.get(key) for key in ("name", "row", "code"))])
+    """All that decides a run's result, but for its seed."""
+    record = run.record
+    made_of = [record["data"]["fingerprint"], record["ranks"], record.get("code"), record.get("weights")]
+    if run.config["trainer"].get("max_time"):
+        made_of.append(record["hardware"])
+    # A run of format version 1 has no digest of its code, unless a sweep made it, but its size shows most edits.
+    model = [run.cost["parameters"], run.cost["gflops"]]
+    place = [run.sweep.get(key) for key in ("name", "row", "code")]
+    return runs.digest([runs.deciding_settings(run.config, "seed"), made_of, model, place])
+
+
+def with_other_seeds(folders: Sequence[Path], home: Path) -> list[Path]:
+    """These runs, and those directly under `home` that differ from one of them in nothing but the seed."""
+    given = [Run(folder) for folder in folders]
+    rows = {_identity(run) for run in given}
+    seen = {(_identity(run), run.record["seed"]) for run in given}
+    others = []
+    for folder in sorted(file.parent for file in home.glob("*/metrics.json") if runs.is_finished(file.parent)):
+        run = Run(folder)
+        if _identity(run) in rows and (key := (_identity(run), run.record["seed"])) not in seen:
+            seen.add(key)
+            others.append(folder)
+    return [*folders, *others]
 
 
 def _setup(row: Row) -> tuple[Any, ...]:
@@ -125,7 +146,11 @@ def group_rows(folders: Sequence[Path], baseline: str | None = None) -> list[Row
     for run in sorted(map(Run, folders), key=lambda run: (run.sweep.get("name", ""), run.sweep.get("position", 0))):
         row = grouped.setdefault(_identity(run), Row(run.sweep.get("row") or run.config["name"]))
         # The same seed twice is one observation, not two.
-        if all(other.record["seed"] != run.record["seed"] for other in row.runs):
+        if same := next((other for other in row.runs if other.record["seed"] == run.record["seed"]), None):
+            log.warning(
+                "Left out %s, which repeats %s: the same settings, seed, data and code.", run.folder, same.folder
+            )
+        else:
             row.runs.append(run)
     rows, uses = list(grouped.values()), Counter(row.name for row in grouped.values())
     for row in rows:

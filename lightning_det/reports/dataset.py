@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lightning_det.data.findings import wording
-from lightning_det.data.images import printable, read_image, write_image
+from lightning_det.data.images import read_image, write_image
 from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
 from lightning_det.reports.charts import chart, short
@@ -43,7 +42,7 @@ def print_dataset(summary: Mapping[str, Any]) -> None:
     Console().print(table)
     for name, split in splits.items():
         for kind, count in split["finding_counts"].items():
-            print(f"{name}: {wording(kind, count)}")
+            print(f"{name}: {count} {kind.replace('_', ' ')}")
             examples = [item for item in split["findings"] if item["kind"] == kind != "unscored_category"]
             for item in examples[:FINDINGS_PRINTED]:
                 print("  " + ", ".join(filter(None, [item["file"], item["place"]])))
@@ -87,7 +86,6 @@ def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: DataSet
         record = split[index]
         with suppress(UserError):  # The summary names the images that don't decode.
             truth = as_detections(*record.objects(), dataset.class_names)
-            title, width = printable(record.name), min(720, 3 * record.width)
-            panels.append(panel(read_image(record.path), truth, title, width, scores=False))
+            panels.append(panel(read_image(record.path), truth, record.name, min(720, 3 * record.width), scores=False))
     if panels:
         write_image(folder / "samples.jpg", sheet(panels, 3))

@@ -1,6 +1,7 @@
 """A run's history as metrics.csv and curves, and a picture of what it trains on."""
 
 import csv
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,48 @@ def write_history(history: Sequence[dict[str, Any]], path: Path) -> None:
         writer.writerows(history)
 
 
-def plot_curves(history: Sequence[dict[str, Any]], path: Path) -> None:
+def _logged_steps(logs: Path) -> list[dict[str, float]]:
+    """The rows of all parts of a run. Where a resumed part repeats the steps of a killed one, the later counts."""
+    steps: list[dict[str, float]] = []
+    for file in sorted(logs.glob("version_*/metrics.csv"), key=lambda file: int(file.parent.name.split("_")[1])):
+        with file.open(newline="", errors="replace") as lines:
+            # A kill can cut the last line short.
+            whole = [row for row in csv.DictReader(lines) if row.get("epoch") and None not in (*row, *row.values())]
+        rows = [{key: float(value) for key, value in row.items() if value} for row in whole]
+        if rows:
+            steps = [row for row in steps if row["epoch"] < rows[0]["epoch"]] + rows
+    return steps
+
+
+def _curve(rows: Sequence[dict[str, Any]], key: str) -> tuple[list[float], list[float]]:
+    points = [row for row in rows if row.get(key) is not None]
+    return [row["epoch"] for row in points], [row[key] for row in points]
+
+
+def plot_curves(history: Sequence[dict[str, Any]], logs: Path, path: Path) -> None:
+    """From the step log, and from the history's epochs for the part of a run that has no such log."""
+    steps = _logged_steps(logs)
+    first_logged = steps[0]["epoch"] if steps else math.inf
+    earlier = [row for row in history if row["epoch"] < first_logged]
     losses = [key for key in history[0] if key.startswith("train/") and key != "train/loss"]
     charts = {key: [key] for key in losses} | {
         "learning rate": ["lr"],
-        "AP (coco)": ["val/ap50", "val/ap", "val/ap_small"],
+        "AP (coco)": ["val/ap50", "val/ap", "val/ap_small", "val_subset/ap50", "val_subset/ap"],
         "precision and recall (coco)": ["val/precision", "val/recall"],
     }
-    with chart(path, (11, 6), 2, -(-len(charts) // 2)) as grid:
+    with chart(path, (11, 6), 2, math.ceil(len(charts) / 2)) as grid:
         for axes, (title, keys) in zip(grid, charts.items(), strict=False):
             for key in keys:
-                rows = [row for row in history if row.get(key) is not None]
-                axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", label=key)
+                epochs, values = _curve([*earlier, *steps], key)
+                if key in losses:
+                    axes.plot(epochs, values, linewidth=0.8, alpha=0.5, label="a batch")
+                    means = _curve([*earlier, *steps], key.replace("train/", "train_epoch/", 1))
+                    axes.plot(*means, ".-", label="mean of the epoch")
+                elif values:
+                    axes.plot(epochs, values, "-" if key == "lr" else ".-", label=key)
             axes.set(title=title, xlabel="epoch")
-            axes.xaxis.get_major_locator().set_params(integer=True)
-            if len(keys) > 1:
+            axes.set_xlim(left=0)
+            if len(axes.lines) > 1:
                 axes.legend()
 
 

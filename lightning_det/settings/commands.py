@@ -84,7 +84,6 @@ class PredictSettings(InferenceSettings):
     source: str | None
     split: SplitName | None
     confidence: Fraction | None
-    multi_label: bool
     annotate: bool
     formats: list[str]
 

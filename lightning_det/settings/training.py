@@ -3,13 +3,14 @@
 A default here is what a stored run that lacks the key was made with.
 """
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from lightning_det.errors import UserError, require_range
 from lightning_det.settings.commands import Nms, Precision
 from lightning_det.settings.data import AnchorSettings, DataSettings
-from lightning_det.settings.parsing import Amount, Component, Count, Fraction, Range, Whole
+from lightning_det.settings.parsing import Amount, Component, Count, Fraction, Range, Whole, parse
 
 Stage = Literal["backbone", "context", "after_context", "neck", "after_neck", "dyhead", "head"]
 Momentum = Annotated[float, Range(0, 0.9999)]
@@ -137,6 +138,15 @@ class TrainSettings:
     sweep: dict[str, Any] | None  # this run's place in its sweep
     choices: list[str] = field(default_factory=list)  # the overrides that chose config files
     own: dict[str, Any] = field(default_factory=dict)  # the user's own top-level keys
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "TrainSettings":
+        """From plain values, each checked."""
+        known = {field.name for field in fields(cls)} - {"own"}
+        ours = {key: value for key, value in config.items() if key in known}
+        if isinstance(logger := ours.get("logger"), dict) and "_target_" in logger:
+            ours |= {"logger": {}, "trainer": ours["trainer"] | {"logger": logger}}
+        return parse(cls, ours | {"own": {key: value for key, value in config.items() if key not in known}})
 
     def as_config(self) -> dict[str, Any]:
         """Plain values, as run folders and checkpoints store them."""

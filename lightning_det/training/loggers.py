@@ -1,4 +1,4 @@
-"""Weights & Biases and TensorBoard, beside the metrics.csv that every run has."""
+"""The step log that every run has, and Weights & Biases and TensorBoard."""
 
 import logging
 import os
@@ -8,54 +8,63 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
 from lightning_det import runs
 from lightning_det.data.images import read_image
-from lightning_det.errors import import_extra
 from lightning_det.metrics.scoring import Evaluation
 from lightning_det.reports.evaluation import COLUMNS, display_confidence, shown_images
-from lightning_det.training.wandb_login import is_logged_in
+from lightning_det.settings.training import LoggerSettings, TrainSettings
+from lightning_det.training.wandb_login import can_upload
 
 log = logging.getLogger(__name__)
 
 
-def _wandb_logger(config: Mapping[str, Any], folder: Path) -> WandbLogger:
-    logged_in = is_logged_in()
+class StepLog(CSVLogger):
+    """logs/version_N/metrics.csv, which the curves are drawn from. Each resumption has a version of its own."""
+
+    def log_metrics(self, metrics: Any, step: int | None = None) -> None:
+        # Lightning writes in the system's encoding, which may lack a class's name. metrics.csv has those figures.
+        super().log_metrics({key: value for key, value in metrics.items() if key.count("/") < 2}, step)
+
+
+def _wandb_logger(settings: TrainSettings, folder: Path) -> WandbLogger:
+    uploads = not settings.logger.offline and can_upload()
     import wandb
 
-    settings, sweep = config["logger"], config.get("sweep") or {}
-    mode = "offline" if settings["offline"] or not logged_in else os.environ.get("WANDB_MODE", "online")
-    if mode == "offline":
+    # Any other mode is the client's to choose.
+    mode: Any = None
+    if not uploads and wandb.setup().settings.mode != "disabled":
+        mode = "offline"
         log.info("W&B is offline. To upload this run later: wandb sync %s/wandb/offline-run-*", folder)
     # A resumed run goes on under its id; an agent of a W&B sweep brings its own.
     id_file = folder / "wandb_id.txt"
     if not id_file.exists():
         id_file.write_text(os.environ.get("WANDB_RUN_ID") or os.urandom(6).hex())
+    sweep = settings.sweep or {}
     run = wandb.init(
-        project=settings["project"],
-        entity=settings["entity"],
-        name=sweep.get("row") or config["name"],
-        group=settings["group"] or sweep.get("name"),
+        project=settings.logger.project,
+        entity=settings.logger.entity,
+        name=sweep.get("row") or settings.name,
+        group=settings.logger.group or sweep.get("name"),
         id=id_file.read_text(),
-        resume="allow" if mode == "online" else None,
-        dir=folder,
-        mode=mode,  # type: ignore[arg-type]
-        config=dict(config),
+        resume="allow" if uploads else None,
+        dir=folder.absolute(),
+        mode=mode,
+        config=settings.as_config(),
         reinit="finish_previous",
     )
     return WandbLogger(experiment=run)
 
 
 @contextmanager
-def opened_logger(config: Mapping[str, Any], folder: Path) -> Iterator[Any]:
+def opened_logger(settings: TrainSettings, folder: Path) -> Iterator[Any]:
     """The chosen logger, or None. A W&B run is closed on the way out, as failed if the block raised."""
-    kind = config["logger"]["name"]
-    if kind == "tensorboard":
-        import_extra("tensorboard", "tensorboard")
+    if settings.logger.name == "tensorboard":
         yield TensorBoardLogger(folder, name="tensorboard", version="", default_hp_metric=False)
-    elif kind == "wandb":
-        logger, exit_code = _wandb_logger(config, folder), 1
+    elif settings.logger.name == "wandb":
+        logger = _wandb_logger(settings, folder)
+        exit_code = 1
         try:
             yield logger
             exit_code = 0
@@ -80,7 +89,7 @@ def _overlay(boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray, names: l
 
 
 def log_results(
-    logger: Any, evaluation: Evaluation, config: Mapping[str, Any], folder: Path, cost: Mapping[str, Any]
+    logger: Any, evaluation: Evaluation, settings: LoggerSettings, folder: Path, cost: Mapping[str, Any]
 ) -> None:
     if not isinstance(logger, WandbLogger):
         return
@@ -90,7 +99,8 @@ def log_results(
     overlays = []
     for index in shown_images(evaluation):
         record, found = evaluation.comparison.split[index], evaluation.detections[index]
-        found, (boxes, labels) = found[found.scores >= display_confidence(evaluation)], record.objects()
+        found = found[found.scores >= display_confidence(evaluation)]
+        boxes, labels = record.objects()
         layers = {
             "predictions": _overlay(found.boxes, found.labels, found.scores, names),
             "truth": _overlay(boxes, labels, np.ones(len(labels)), names),
@@ -107,5 +117,5 @@ def log_results(
     plot = wandb.plot.line_series(recalls, list(curves.values()), list(curves), "Precision at IoU 0.5", "recall")
     run.log({"per_class": table, "precision_recall": plot, "predictions": overlays})
     run.summary.update({**cost, **{f"best/{key}": coco[key] for key in COLUMNS}})
-    if config["logger"]["checkpoint"]:
+    if settings.checkpoint:
         run.log_artifact(folder / runs.BEST, name=f"model-{run.id}", type="model")

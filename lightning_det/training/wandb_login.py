@@ -1,11 +1,11 @@
-"""Whether W&B has credentials, found out without its client, which would prompt."""
+"""Whether W&B would upload. The client is asked, as its hosts and its stores of keys change between releases."""
 
 import os
 
-from requests.utils import get_netrc_auth
 
-
-def is_logged_in() -> bool:
+def can_upload() -> bool:
+    """True if the user is logged in and has not chosen `wandb offline`. It never prompts, nor asks the server."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    return bool(os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or get_netrc_auth(host))
+    import wandb
+
+    return wandb.setup().settings.mode in ("online", "shared") and wandb.login(prompt=False, verify=False)

@@ -1,0 +1,1 @@
+"""`train -m`: many runs, each a job in a process of its own."""
