@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lightning_det.data.formats import reading
-from lightning_det.data.holdout import sequence_of
 from lightning_det.data.images import read_image, write_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.errors import UserError
@@ -262,18 +261,6 @@ def test_ten_thousand_boxes_work_and_past_the_limit_is_refused(tmp_path):
     )
     with pytest.raises(UserError, match="limit of 100,000"):
         read_annotation(tmp_path, "1,1,5,5,1,1,0,0\n" * (reading.MAX_BOXES + 1))
-
-
-@pytest.mark.parametrize(
-    ("first", "same", "other"),
-    [
-        ("0000001_02999_d_0000005.jpg", "0000001_03499_d_0000006.jpg", "0000002_02999_d_0000005.jpg"),
-        ("DJI_0005-0078_jpg.rf.f906e8.jpg", "DJI_0005-0127_jpg.rf.4e48.jpg", "DJI_0762-00001_jpg.rf.12c1.jpg"),
-        ("flight1/000001.png", "flight1/000950.png", "flight2/000001.png"),
-    ],
-)
-def test_frames_of_one_video_are_one_sequence(first, same, other):
-    assert sequence_of(first) == sequence_of(same) != sequence_of(other)
 
 
 def test_a_made_validation_split_is_seeded_and_keeps_videos_together(tmp_path):

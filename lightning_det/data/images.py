@@ -1,34 +1,25 @@
 """Reading images, always upright and as 8-bit RGB."""
 
 import os
-import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from lightning_det.data.depth import to_8_bits
+from lightning_det.data.headers import Header, opened, read_header, with_pillow
 from lightning_det.errors import UserError
 
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"})
 IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".jp2"}
-MAX_PIXELS = 250_000_000
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _REDUCED_DECODING = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 
 
-class Header(NamedTuple):
-    """The upright size, and the EXIF orientation that leads to it."""
-
-    width: int
-    height: int
-    orientation: int
-    is_jpeg: bool
-    format: str = ""  # as Pillow names it, by the content and not the suffix
+def printable(name: str | os.PathLike[str]) -> str:
+    """A file's name with any bytes that aren't UTF-8 spelled out, as in `caf\\xe9.jpg`."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
 def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[Path]:
@@ -43,43 +34,6 @@ def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[P
         for name in sorted(names):
             if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
                 yield Path(parent, name)
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[Image.Image | None]:
-    """As `Image.open`, less its pixel limit, which is the host program's to set. A TIFF gives None."""
-    Image.preinit()
-    Image.init()
-    try:
-        with open(path, "rb") as file:
-            start = file.read(16)
-            if start.startswith(_TIFF_SIGNATURES):
-                yield None
-                return
-            file.seek(0)
-            readers = (reader for reader, accepts in Image.OPEN.values() if accepts and accepts(start) is True)
-            if (reader := next(readers, None)) is None:
-                raise ValueError("its content is in no known format")
-            yield reader(file, "")
-    except (OSError, ValueError, SyntaxError, RuntimeError, struct.error, Image.DecompressionBombError) as error:
-        raise UserError(f"{path}: not a readable image ({error}).") from error
-
-
-def read_header(path: Path) -> Header:
-    with opened(path) as image:
-        if image is not None:
-            (width, height), format = image.size, str(image.format)
-            # The base method reads what the header held; PNG's own would decode the whole image to look further.
-            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    if image is None:
-        from lightning_det.data.tiffs import stored_size_and_orientation
-
-        (width, height, orientation), format = stored_size_and_orientation(path), "TIFF"
-    if width * height > MAX_PIXELS:
-        raise UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into parts.")
-    if orientation in (5, 6, 7, 8):
-        width, height = height, width
-    return Header(width, height, orientation, format in ("JPEG", "MPO"), format)
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:
@@ -118,9 +72,8 @@ def read_image(path: Path, at_least: tuple[int, int] | None = None, deep_pixels:
 
         return _three_channels(read_tiff(path, deep_pixels))
     if header.format == "AVIF":  # Not every build of OpenCV has it.
-        with opened(path) as image:
-            assert image is not None
-            return as_rgb(image)
+        with opened(path) as file:
+            return as_rgb(with_pillow(file))
     pixels = _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     return cv2.cvtColor(to_8_bits(pixels, deep_pixels), cv2.COLOR_BGR2RGB)
 

@@ -11,23 +11,24 @@ from typing import Any
 
 import numpy as np
 
+from lightning_det.data import holdout_v1
 from lightning_det.data.archives import extracted
-from lightning_det.data.classes import choose_classes
+from lightning_det.data.classes import choose_classes, fits
 from lightning_det.data.demo import demo_root
 from lightning_det.data.download import download_visdrone
+from lightning_det.data.findings import identical_across_splits, summarise
 from lightning_det.data.formats import coco, visdrone, voc, yolo
-from lightning_det.data.holdout import hold_out
-from lightning_det.data.images import read_small_grey
+from lightning_det.data.formats.layout import SPLITS
+from lightning_det.data.images import printable, read_small_grey
 from lightning_det.data.records import Dataset, Split
 from lightning_det.errors import UserError, require_choice
 from lightning_det.host import usable_cores
 from lightning_det.importing import locate
-from lightning_det.settings.data import DataSettings
+from lightning_det.settings.data import ClassChoice, DataSettings
 from lightning_det.settings.parsing import parse
 
 log = logging.getLogger(__name__)
 READERS: dict[str, Any] = {"visdrone": visdrone, "yolo": yolo, "voc": voc, "coco": coco}
-SPLITS = ("train", "val", "test")
 Settings = DataSettings | Mapping[str, Any]
 
 
@@ -63,8 +64,10 @@ def format_of(settings: Settings) -> str:
     if format != "auto" and READERS[format].recognises(path):
         return format
     found = next((name for name, reader in READERS.items() if reader.recognises(path)), None)
+    if found is None and format != "auto":
+        return format  # Its reader can tell best what is wrong.
     if found is None:
-        raise UserError(f"{root} holds no dataset in any of the formats {', '.join(READERS)}.")
+        raise UserError(f"{root} holds no labels in any of the formats {', '.join(READERS)}.")
     if format != "auto":
         raise UserError(f"{root} is in the {found} format, not {format}. Give data={found}, or leave data= out.")
     return found
@@ -96,7 +99,9 @@ def _read(settings: DataSettings, splits: Collection[str]) -> tuple[Dataset, Pat
         dataset = visdrone.read(path := download_visdrone(str(settings.url), ordered), ordered)
     else:
         raise UserError(f"data={format} needs data.root=DIR.")
-    dataset.splits = {name: split for name, split in dataset.splits.items() if len(split)}
+    for name in [name for name, split in dataset.splits.items() if not split]:
+        for line in summarise(dataset.splits.pop(name).findings):
+            log.warning("%s is empty. %s", name, line)
     return dataset, path if path.is_dir() else path.parent
 
 
@@ -109,18 +114,38 @@ def _read_for_validation(settings: DataSettings, splits: set[str]) -> tuple[Data
 
 
 def _names_from(folder: Path, split: Split) -> list[str]:
-    return [Path(os.path.relpath(image.path, folder)).as_posix() for image in split]
+    return [printable(os.path.relpath(image.path, folder)).replace(os.sep, "/") for image in split]
+
+
+def _places_of(stored: Collection[str], names: list[str]) -> list[int]:
+    """If the dataset was converted or is reached by another root since, its images still have their stems."""
+    wanted = set(stored)
+    if places := [place for place, name in enumerate(names) if name in wanted]:
+        return places
+    stems, wanted = [Path(name).stem for name in names], {Path(name).stem for name in stored}
+    counts = Counter(stems)
+    places = [place for place, stem in enumerate(stems) if stem in wanted and counts[stem] == 1]
+    return places if len(places) == len(stored) else []
 
 
 def _cut_validation(dataset: Dataset, folder: Path, settings: DataSettings, held_out: Collection[str]) -> None:
     train = dataset.splits["train"]
-    names, stored = _names_from(folder, train), set(held_out)
-    held = [index for index, name in enumerate(names) if name in stored]
-    held = held or hold_out(train, settings.val_fraction, settings.split_seed)
+    names = _names_from(folder, train)
+    if held := _places_of(held_out, names):
+        log.info("Validating on the %d images that the run held out of train.", len(held))
+        if len(held) < len(held_out):
+            log.warning("%d more were held out, and are no longer in the dataset.", len(held_out) - len(held))
+    else:
+        from lightning_det.data.holdout import hold_out
+
+        if held_out:
+            log.warning("The images that the run held out are not in this dataset, so others are chosen.")
+        held = hold_out(train, settings.val_fraction, settings.split_seed)
+        log.info("Validating on %d images held out of train.", len(held))
+    dataset.splits["val"] = train.subset(held)
+    dataset.splits["val"].findings = []
     dataset.splits["train"] = train.subset(sorted(set(range(len(train))) - set(held)))
-    dataset.splits["val"] = Split((train[index] for index in held), train.labelled)
     dataset.held_out = [names[index] for index in held]
-    log.info("Validating on %d images held out of train.", len(held))
 
 
 def version_1_held_out(settings: Settings) -> list[str]:
@@ -129,16 +154,36 @@ def version_1_held_out(settings: Settings) -> list[str]:
     dataset, folder = _read_for_validation(settings, {"val"})
     if "val" in dataset.splits or "train" not in dataset.splits:
         return []
-    names = _names_from(folder, dataset.splits["train"])
-    return [names[index] for index in hold_out(dataset.splits["train"], settings.val_fraction, settings.split_seed)]
+    train = dataset.splits["train"]
+    unseen = {finding.file for finding in train.findings if finding.kind == "added_to_train"}
+    # A COCO file names its images, and they were read whatever their suffix.
+    suffixes = "" if dataset.format == "coco" else holdout_v1.IMAGE_SUFFIXES
+    seen = [str(image.path) not in unseen and image.name.lower().endswith(suffixes) for image in train]
+    train = train.subset(np.flatnonzero(seen))
+    held = holdout_v1.hold_out([image.name for image in train], settings.val_fraction, settings.split_seed)
+    return _names_from(folder, train.subset(held))
+
+
+def _report(dataset: Dataset) -> None:
+    for name, split in dataset.splits.items():
+        log.info("%s: %d images, %d boxes", name, len(split), (~split.ignored).sum())
+        for line in summarise(split.findings):
+            log.info("  %s", line)
+    if {"train", "val"} <= dataset.splits.keys() and (copies := identical_across_splits(dataset)):
+        log.warning("%d images are in two splits, which inflates scores. One is %s.", len(copies), copies[0][0]["file"])
 
 
 def load_dataset(
-    settings: Settings, required: Collection[str], optional: Collection[str] = (), held_out: Collection[str] = ()
+    settings: Settings,
+    required: Collection[str],
+    optional: Collection[str] = (),
+    held_out: Collection[str] = (),
+    trained_classes: ClassChoice | None = None,
 ) -> Dataset:
     """Only the named splits are read, and what it takes to tell train from val.
 
     Where val is cut from train, `held_out` names the images that an earlier run cut, so that they are cut again.
+    `trained_classes` is that run's `data.classes`. It applies if none is given and the dataset has those classes.
     """
     settings = replace(_typed(settings), format=format_of(settings))
     wanted = [split for split in SPLITS if split in (*required, *optional)]
@@ -148,14 +193,15 @@ def load_dataset(
             _cut_validation(dataset, folder, settings, held_out)
     else:
         dataset, _ = _read(settings, wanted)
-    if missing := [split for split in required if split not in dataset.splits]:
-        raise UserError(f"{settings.root} has no images for the {missing[0]} split.")
+    if missing := [split for split in required if not dataset.splits.get(split)]:
+        raise UserError(
+            f"{settings.root} has no images for the {missing[0]} split. "
+            "`lightning-det inspect` shows its splits, and the files that are in none."
+        )
     dataset.splits = {name: _limited(dataset.splits[name], name, settings) for name in wanted if name in dataset.splits}
-    choose_classes(dataset, settings.classes)
-    for name, split in dataset.splits.items():
-        counts = Counter(finding.kind for finding in split.findings if finding.kind != "unscored_category")
-        notes = "".join(f", {count} {kind.replace('_', ' ')}" for kind, count in counts.items())
-        log.info("%s: %d images, %d boxes%s", name, len(split), (~split.ignored).sum(), notes)
+    inherits = settings.classes is None and trained_classes is not None and fits(trained_classes, dataset.class_names)
+    choose_classes(dataset, trained_classes if inherits else settings.classes)
+    _report(dataset)
     return dataset
 
 
@@ -184,5 +230,7 @@ def undecodable(split: Split) -> list[str]:
             return str(error)
         return None
 
+    if split.known_to_decode:
+        return []
     with ThreadPoolExecutor(usable_cores()) as pool:
         return list(filter(None, pool.map(problem, range(len(split)))))

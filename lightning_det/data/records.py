@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import logging
 import os
@@ -65,6 +66,7 @@ class Split:
     ) -> None:
         rows = list(images)
         self.labelled, self.findings = labelled, findings
+        self.known_to_decode = False
         self.texts = np.array([[os.fsencode(text) for text in row[:3]] for row in rows], np.bytes_).reshape(-1, 3)
         self.sizes = np.array([(row.width, row.height) for row in rows], np.int64).reshape(-1, 2)
         self.starts = np.cumsum([0, *(len(row.labels) for row in rows)])
@@ -91,7 +93,20 @@ class Split:
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     def subset(self, indices: Iterable[int]) -> Split:
-        return Split((self[index] for index in indices), self.labelled, self.findings)
+        part = Split((self[index] for index in indices), self.labelled, self.findings)
+        part.known_to_decode = self.known_to_decode
+        return part
+
+    def with_regions_as_crowds(self, classes: int) -> Split:
+        """For a scorer that knows only crowds: each region to ignore becomes a crowd of every class."""
+        split, is_region = copy.copy(self), self.labels == REGION
+        copies = np.where(is_region, classes, 1)
+        split.boxes, split.labels, split.ignored = (
+            rows.repeat(copies, 0) for rows in (self.boxes, self.labels, self.ignored)
+        )
+        split.labels[split.labels == REGION] = np.tile(np.arange(classes), is_region.sum())
+        split.starts = np.r_[0, np.cumsum(copies)][self.starts]
+        return split
 
     def scales(self, image_size: int, frame_scale: float | None = None) -> np.ndarray:
         """For each image, the factor by which the network sees it."""
@@ -114,6 +129,8 @@ class Dataset:
     held_out: list[str] = field(default_factory=list)
     # True if no file names the classes, so that their numbers stand for names.
     unnamed_classes: bool = False
+    # The classes as the dataset's files have them, each with what it has become: a label, REGION or DROPPED.
+    own_classes: dict[str, int] = field(default_factory=dict)
 
     def relabel(self, names: Sequence[str], new_labels: Sequence[int]) -> None:
         """Take on these classes. Each old label becomes its entry of `new_labels`: a label, REGION or DROPPED."""
@@ -124,8 +141,9 @@ class Dataset:
             split.starts = np.r_[0, np.cumsum(kept)][split.starts]
             split.ignored = (split.ignored | (labels == REGION))[kept]
             split.boxes, split.labels = split.boxes[kept], labels[kept]
-        self.category_ids = {key: new_labels[label] for key, label in self.category_ids.items()}
-        self.category_ids = {key: label for key, label in self.category_ids.items() if label >= 0}
+        own = self.own_classes or {name: label for label, name in enumerate(self.class_names)}
+        self.own_classes = {name: label if label < 0 else new_labels[label] for name, label in own.items()}
+        self.category_ids = {key: label if label < 0 else new_labels[label] for key, label in self.category_ids.items()}
         self.class_names = list(names)
 
     def adopt_classes(self, names: Sequence[str]) -> None:

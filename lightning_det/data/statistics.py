@@ -1,13 +1,14 @@
 """What `inspect` says of a dataset."""
 
-import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from lightning_det.data.anchors import GOOD_RECALL, best_possible_recall, fit_anchors
+from lightning_det.data.findings import identical_across_splits
+from lightning_det.data.images import printable
 from lightning_det.data.loading import undecodable
 from lightning_det.data.records import Dataset, Split
 from lightning_det.ops.letterbox import round_up
@@ -47,22 +48,9 @@ def _describe_split(split: Split, class_names: list[str], sizes: np.ndarray) -> 
         "tiny": int((sides < TINY).sum()),
         "too_small": int((sizes.min(1) <= TOO_SMALL).sum()),
         "finding_counts": dict(Counter(finding.kind for finding in split.findings)),
-        "findings": [finding._asdict() for finding in split.findings],
-        "undecodable": undecodable(split),
+        "findings": [{key: printable(text) for key, text in item._asdict().items()} for item in split.findings],
+        "undecodable": list(map(printable, undecodable(split))),
     }
-
-
-def identical_across_splits(dataset: Dataset) -> list[list[dict[str, str]]]:
-    """Groups of files with the same bytes. Only files of equal length are read."""
-    by_length, by_content = defaultdict(list), defaultdict(list)
-    for name, split in dataset.splits.items():
-        for image in split:
-            by_length[image.path.stat().st_size].append((name, image.path))
-    for group in by_length.values():
-        if len({name for name, _ in group}) > 1:
-            for name, path in group:
-                by_content[hashlib.sha256(path.read_bytes()).digest()].append({"split": name, "file": str(path)})
-    return [group for group in by_content.values() if len({item["split"] for item in group}) > 1]
 
 
 def _size_advice(split: Mapping[str, Any], image_size: int) -> list[str]:
@@ -123,7 +111,7 @@ def describe_dataset(dataset: Dataset, settings: DataSettings, anchors: AnchorSe
             f"{len(summary['identical_images'])} images are in two splits, which inflates scores. Keep each in one."
         )
     if "train" in splits and "val" not in splits:
-        advice.append("There is no validation split, so training will hold whole sequences out of train.")
+        advice.append("There is no validation split apart from train, so training will hold whole sequences out.")
     if main and not scale:
         advice += _size_advice(splits[main], size)
     return summary

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -27,6 +28,11 @@ def _first_page(path: Path) -> Iterator[tifffile.TiffPage]:
 def stored_size_and_orientation(path: Path) -> tuple[int, int, int]:
     with _first_page(path) as page:
         return int(page.imagewidth), int(page.imagelength), int(page.tags.valueof(ORIENTATION_TAG, 1))
+
+
+def exif_of(path: Path) -> dict[str, Any]:
+    with _first_page(path) as page:
+        return dict(page.tags.valueof("ExifTag", {}))
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lightning_det.data.images import read_image, write_image
+from lightning_det.data.findings import wording
+from lightning_det.data.images import printable, read_image, write_image
 from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
 from lightning_det.reports.charts import chart, short
@@ -42,7 +43,7 @@ def print_dataset(summary: Mapping[str, Any]) -> None:
     Console().print(table)
     for name, split in splits.items():
         for kind, count in split["finding_counts"].items():
-            print(f"{name}: {count} {kind.replace('_', ' ')}")
+            print(f"{name}: {wording(kind, count)}")
             examples = [item for item in split["findings"] if item["kind"] == kind != "unscored_category"]
             for item in examples[:FINDINGS_PRINTED]:
                 print("  " + ", ".join(filter(None, [item["file"], item["place"]])))
@@ -86,6 +87,7 @@ def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: DataSet
         record = split[index]
         with suppress(UserError):  # The summary names the images that don't decode.
             truth = as_detections(*record.objects(), dataset.class_names)
-            panels.append(panel(read_image(record.path), truth, record.name, min(720, 3 * record.width), scores=False))
+            title, width = printable(record.name), min(720, 3 * record.width)
+            panels.append(panel(read_image(record.path), truth, title, width, scores=False))
     if panels:
         write_image(folder / "samples.jpg", sheet(panels, 3))

@@ -1,17 +1,26 @@
 """COCO JSON, laid out as COCO, Roboflow, CVAT or Label Studio do."""
 
 import json
-import os
+from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lightning_det.data.formats.reading import Rows, SplitBuilder, number, read_bytes, split_named_in
-from lightning_det.data.records import Dataset, Finding, Split
+from lightning_det.data.formats.coco_images import ImageFinder
+from lightning_det.data.formats.layout import SPLITS, folded, split_named_in, written_parts
+from lightning_det.data.formats.listing import UNASSIGNED, Entry, Listing
+from lightning_det.data.formats.reading import LABEL_STUDIO, Rows, around_rotated, number, read_bytes
+from lightning_det.data.images import files_below
+from lightning_det.data.records import Dataset, Finding
 from lightning_det.errors import UserError
 
 MAX_JSON_BYTES = 2 * 2**30
+# A file of another split is read too, for its classes and to see that no image is in both, if it is no larger.
+QUICK_JSON_BYTES = 32 * 2**20
+DEEPEST_FOLDER = 2
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
+Document = dict[str, Any]
 
 
 def read_json_file(path: Path) -> Any:
@@ -26,8 +35,11 @@ def read_json_file(path: Path) -> Any:
 def _files(root: Path) -> list[Path]:
     if root.is_file():
         return [root] if root.suffix.lower() == ".json" else []
-    found = sorted({*root.glob("[!.]*.json"), *root.glob("[!.]*/[!.]*.json")})
-    return [path for path in found if not path.name.startswith(_OTHER_TASKS)]
+    near_top = [
+        path for path in files_below(root, {".json"}) if len(path.relative_to(root).parts) <= DEEPEST_FOLDER + 1
+    ]
+    # Label Studio's YOLO export has a notes.json.
+    return [path for path in near_top if not path.name.startswith(_OTHER_TASKS) and path.name != "notes.json"]
 
 
 def recognises(root: Path) -> bool:
@@ -68,68 +80,122 @@ def _categories(path: Path, document: dict[str, Any]) -> dict[int, str]:
     return dict(sorted(names.items()))
 
 
-def _image_folders(path: Path) -> list[Path]:
-    subset = path.stem.split("_", 1)[-1]
-    homes = [path.parent, path.parent.parent] if path.parent.name.lower() == "annotations" else [path.parent]
-    inner = (subset, f"images/{subset}", path.stem, f"images/{path.stem}", "", "images", "data")
-    return [home / name for home in homes for name in inner if (home / name).is_dir()]
+def _is_set(flag: Any) -> bool:
+    return bool(flag) and str(flag).lower() not in ("0", "false")
 
 
-def _read_split(path: Path, document: dict[str, Any], labels: dict[int, int]) -> Split:
-    builder, folders = SplitBuilder(), _image_folders(path)
-    images = entries(f"{path}, images", document["images"], "id", "file_name")
-    rows = {}
-    for image in images:
-        where = f"{path}, image {image['id']}"
-        if str(image["id"]) in rows:
-            raise UserError(f"{where}: two images have this id.")
-        size = number(image.get("width") or 0, where), number(image.get("height") or 0, where)
-        rows[str(image["id"])] = Rows(path, stated_size=size, subject=str(image["file_name"]))
-    for index, item in enumerate(document["annotations"], 1):
-        place = f"annotation {item.get('id', index)}"
+def _rows(path: Path, document: Document, image: Document, items: list[Document], labels: dict[int, int]) -> Rows:
+    where, info = f"{path}, image {image['id']}", document.get("info")
+    size = number(image.get("width") or 0, where), number(image.get("height") or 0, where)
+    upright = isinstance(info, dict) and info.get("contributor") == LABEL_STUDIO
+    rows = Rows(path, stated_size=size, subject=str(image["file_name"]), upright=upright)
+    for item in items:
+        place = f"annotation {item['id']}"
         where = f"{path}, {place}"
         if (category := number(item["category_id"], where)) not in labels:
             raise UserError(f"{where}: category {category:g} is not among `categories`.")
-        if str(item["image_id"]) not in rows:
-            raise UserError(f"{where}: image {item['image_id']} is not among `images`.")
-        crowd = bool(item.get("iscrowd")) and item["iscrowd"] != "0"
-        rows[str(item["image_id"])].add(place, read_box(item["bbox"], where), labels[int(category)], crowd)
-    for image in images:
-        written = Path(str(image["file_name"]).replace("\\", "/"))
-        candidates = (folder / name for name in (written, written.name) for folder in folders)
-        if file := next((candidate for candidate in candidates if os.path.isfile(candidate)), None):
-            name = written.name if written.is_absolute() or ".." in written.parts else written.as_posix()
-            builder.add(file, name, rows[str(image["id"])] if document["annotations"] else None, str(image["id"]))
-        else:
-            builder.findings.append(Finding("labels_without_image", str(path), f"image {written}"))
-    if images and not builder.images:
+        box: Any = read_box(item["bbox"], where)
+        # CVAT writes the box before its turn, and the angle as an attribute.
+        if isinstance(attributes := item.get("attributes"), dict):
+            box = around_rotated(box, number(attributes.get("rotation") or 0, where))
+        rows.add(place, box, labels[int(category)], _is_set(item.get("iscrowd")) or _is_set(item.get("ignore")))
+    return rows
+
+
+def id_text(value: Any) -> str:
+    """An id as text. Tables with gaps turn 7 into 7.0."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _annotations_by_image(path: Path, document: Document) -> dict[str, list[Document]]:
+    items: dict[str, list[Document]] = {}
+    for image in document["images"]:
+        if id_text(image["id"]) in items:
+            raise UserError(f"{path}, image {image['id']}: two images have this id.")
+        items[id_text(image["id"])] = []
+    for index, item in enumerate(document["annotations"], 1):
+        item.setdefault("id", index)
+        if (own := items.get(id_text(item["image_id"]))) is None:
+            raise UserError(f"{path}, annotation {item['id']}: image {item['image_id']} is not among `images`.")
+        own.append(item)
+    return items
+
+
+def _list_images(
+    path: Path, document: Document, split: str, labels: dict[int, int], finder: ImageFinder, listing: Listing
+) -> None:
+    images, items = document["images"], _annotations_by_image(path, document)
+    files = finder.find_all(path, split, [str(image["file_name"]) for image in images])
+    if images and not any(files):
         raise UserError(
-            f"{path}: none of its images, such as '{images[0]['file_name']}', is in {folders[0]} or a folder beside it."
+            f"{path}: none of its images, such as '{images[0]['file_name']}', is in {finder.root} or below."
         )
-    return builder.finish()
+    if split != UNASSIGNED and (shared := {entry.path for entry in listing.entries[split]}.intersection(files)):
+        raise UserError(f"Several files could be the {split} split: {path} and another label {min(shared)}. Keep one.")
+    for image, file in zip(images, files, strict=True):
+        written, identifier = Path(*written_parts(str(image["file_name"]))), id_text(image["id"])
+        if file is None:
+            listing.findings[split].append(Finding("labels_without_image", str(path), f"image {written}"))
+            continue
+        is_foreign = written.is_absolute() or ".." in written.parts or ":" in written.parts[0]
+        read_labels = partial(_rows, path, document, image, items[identifier], labels)
+        name = written.name if is_foreign else written.as_posix()
+        listing.entries[split].append(Entry(file, name, read_labels if document["annotations"] else None, identifier))
+
+
+def _document(path: Path) -> Document | None:
+    """None for other programs' JSON."""
+    document = read_json_file(path)
+    if not isinstance(document, dict) or not isinstance(document.get("images"), list):
+        return None
+    entries(f"{path}, images", document["images"], "id", "file_name")
+    entries(f"{path}, annotations", document.setdefault("annotations", []), "image_id", "category_id", "bbox")
+    return document
+
+
+def _files_to_read(files: dict[Path, str], wanted: Collection[str]) -> dict[Path, str]:
+    """In the order of the splits, and without a large train file that only `eval` would wait for."""
+    ordered = sorted(files, key=lambda path: [*SPLITS, UNASSIGNED].index(files[path]))
+    sizes = {path: path.stat().st_size for path in files}
+    limit = max([QUICK_JSON_BYTES, *(sizes[path] for path in files if files[path] in wanted)])
+    is_needed = "train" in wanted or set(files.values()) == {UNASSIGNED}
+    return {path: files[path] for path in ordered if is_needed or sizes[path] <= limit}
 
 
 def read(root: Path, wanted: Collection[str]) -> Dataset:
-    named = {
-        path: split_named_in(Path(path.name) if root.is_file() else path.relative_to(root)) for path in _files(root)
-    }
-    if not any(named.values()):
-        named = dict.fromkeys(named, split_named_in(Path((root.parent if root.is_file() else root).name)) or "train")
-    dataset = Dataset("coco", [], {})
-    for split in wanted:
-        documents = {path: read_json_file(path) for path, name in named.items() if name == split}
-        usable = {path: item for path, item in documents.items() if isinstance(item, dict) and "images" in item}
-        if len(usable) > 1:
-            raise UserError(f"Several files could be the {split} split: {', '.join(map(str, usable))}. Keep one.")
-        if documents and not usable:
-            raise UserError(
-                f"{next(iter(documents))}: not a COCO dataset, which has `images`, `annotations` and `categories`."
-            )
-        for path, document in usable.items():
-            entries(f"{path}, annotations", document.setdefault("annotations", []), "image_id", "category_id", "bbox")
+    home = root if root.is_dir() else root.parent
+    files = {path: split_named_in(path.relative_to(home)) or UNASSIGNED for path in _files(root)}
+    chosen = _files_to_read(files, wanted)
+    finder = ImageFinder(home.parent if folded(home.name) == "annotations" else home)
+    listing, dataset = Listing(home), Dataset("coco", [], {})
+    problems: list[UserError] = []
+    category_ids: dict[str, dict[int, int]] = defaultdict(dict)
+    for path, split in chosen.items():
+        try:
+            if (document := _document(path)) is None:
+                continue
+            if split == UNASSIGNED and not document["annotations"] and any(listing.entries.values()):
+                raise UserError(f"{path}: it has no labels, and its name says no split.")
             categories = _categories(path, document)
             # Splits may number their categories differently; names are what they share.
-            dataset.class_names = list(dict.fromkeys([*dataset.class_names, *categories.values()]))
-            dataset.category_ids = {key: dataset.class_names.index(name) for key, name in categories.items()}
-            dataset.splits[split] = _read_split(path, document, dataset.category_ids)
+            names = list(dict.fromkeys([*dataset.class_names, *categories.values()]))
+            labels = {key: names.index(name) for key, name in categories.items()}
+            _list_images(path, document, split, labels, finder, listing)
+        except UserError as error:
+            if split in wanted or (split == UNASSIGNED and "instances" in path.name and "train" in wanted):
+                raise
+            problems.append(error)
+            listing.note("labels_passed_over", path, str(error).removeprefix(str(path)).lstrip(":, "))
+            continue
+        if split != "test" or "test" in wanted:
+            dataset.class_names = names
+        category_ids[split] |= labels
+    if not category_ids and len(chosen) == len(files):
+        expected = "not a COCO dataset, which has `images`, `annotations` and `categories`"
+        raise problems[0] if problems else UserError(f"{next(iter(files), root)}: {expected}.")
+    if root.is_dir() and len(chosen) == len(files):
+        listing.note_unused(finder.pictures)
+    dataset.splits = listing.build(wanted)
+    last = next((split for split in reversed(SPLITS) if split in wanted and split in category_ids), UNASSIGNED)
+    dataset.category_ids = category_ids[last]
     return dataset

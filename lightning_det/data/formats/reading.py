@@ -1,14 +1,14 @@
-"""What the format readers share: text, tables of numbers, split names, and the cleaning of boxes."""
+"""What the format readers share: text, tables of numbers, and the cleaning of boxes."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lightning_det.data.images import Header, read_header
+from lightning_det.data.headers import Header, read_header
 from lightning_det.data.records import REGION, Finding, LabelledImage, Split
 from lightning_det.errors import UserError
 
@@ -17,8 +17,14 @@ MAX_BOXES = 100_000
 MAX_COORDINATE = 1e9
 # Normalised coordinates are rounded when saved; an overhang this small is not worth reporting.
 EDGE_TOLERANCE = 0.05
-_SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "train", "val": "val", "valid": "val"}
-_SPLIT_WORDS |= {"validation": "val", "test": "test", "testing": "test"}
+# It draws on the upright image, but exports the size of the stored one.
+LABEL_STUDIO = "Label Studio"
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell what a file is. Without its zero bytes, UTF-16 looks like the rest."""
+    with path.open("rb") as file:
+        return file.read(2**14).replace(b"\0", b"").replace(b"\r", b"\n")
 
 
 def read_bytes(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
@@ -73,10 +79,21 @@ def number_rows(path: Path) -> Iterator[tuple[int, list[float]]]:
         yield line_number, values
 
 
-def split_named_in(relative: Path) -> str | None:
-    """The split that a path's words name, the innermost first: `annotations/instances_val2017.json` is val."""
-    words = re.findall(r"[a-z]+", relative.as_posix().lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+def has_yolo_rows(path: Path) -> bool:
+    """Whether a line near the start is a class and then four or more fractions."""
+    fraction = rb"[ \t,;]+-?([01]?\.\d+|[01]\.?|\d(\.\d*)?[eE]-\d+)"
+    rows = re.finditer(rb"(?m)^\W*\d+(\.0*)?(%b){4,}[\s,;]*$" % fraction, first_bytes(path))
+    return any(b"." in row[0] or len(row[0].split()) == 5 for row in rows)
+
+
+def around_rotated(box: Sequence[float], degrees: float) -> Sequence[float]:
+    """The upright box that encloses `box` turned about its centre."""
+    if not degrees:
+        return box
+    x1, y1, x2, y2 = box
+    cosine, sine = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    width, height = (x2 - x1) * cosine + (y2 - y1) * sine, (x2 - x1) * sine + (y2 - y1) * cosine
+    return (x1 + x2 - width) / 2, (y1 + y2 - height) / 2, (x1 + x2 + width) / 2, (y1 + y2 + height) / 2
 
 
 def _turn_upright(boxes: np.ndarray, header: Header) -> np.ndarray:
@@ -98,8 +115,10 @@ class Rows:
         normalised: bool = False,
         stated_size: tuple[float, float] | None = None,
         subject: str = "the image",
+        upright: bool = False,
     ) -> None:
         self.file, self.normalised, self.stated_size, self.subject = file, normalised, stated_size, subject
+        self.upright = upright  # The boxes are on the upright image, even if the stated size is the stored one.
         self.values: list[tuple[float, ...]] = []
         self.places: list[int | str] = []
 
@@ -109,18 +128,24 @@ class Rows:
         self.values.append((*box, label, ignored))
         self.places.append(place)
 
+    def states_stored_size(self, header: Header) -> bool:
+        return header.orientation >= 5 and self.stated_size == (header.height, header.width) != header[:2]
+
+    def fit(self, width: int, height: int) -> bool:
+        return all(x2 <= width + 1 and y2 <= height + 1 for _, _, x2, y2, *_ in self.values)
+
     def cleaned(self, header: Header, findings: list[Finding]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Boxes in upright pixels, labels and ignore flags. Each object dropped or clipped is a finding."""
         table = np.array(self.values, np.float64).reshape(-1, 6)
         limits = np.array(header[:2] * 2)
         boxes = table[:, :4] * limits if self.normalised else table[:, :4]
-        if self.stated_size and all(self.stated_size) and self.stated_size != header[:2]:
-            if self.stated_size[::-1] != header[:2] or header.orientation < 5:
-                stated = "{:g} x {:g}".format(*self.stated_size)
-                raise UserError(
-                    f"{self.file}: the labels say {stated}, but {self.subject} is {header.width} x {header.height}."
-                )
-            boxes = _turn_upright(boxes, header)
+        if self.states_stored_size(header):
+            boxes = boxes if self.upright else _turn_upright(boxes, header)
+        elif self.stated_size and all(self.stated_size) and self.stated_size != header[:2]:
+            stated = "{:g} x {:g}".format(*self.stated_size)
+            raise UserError(
+                f"{self.file}: the labels say {stated}, but {self.subject} is {header.width} x {header.height}."
+            )
         clipped = boxes.clip(0, limits)
         empty = (boxes[:, 2:] <= boxes[:, :2]).any(1)
         outside = (clipped[:, 2:] <= clipped[:, :2]).any(1) & ~empty
@@ -137,21 +162,30 @@ class Rows:
 
 
 class SplitBuilder:
-    def __init__(self) -> None:
+    def __init__(self, findings: list[Finding] | None = None) -> None:
         self.images: list[LabelledImage] = []
-        self.findings: list[Finding] = []
+        self.findings = [] if findings is None else findings
         self.labelled = False
+        self._undecided: dict[int, tuple[Rows, Header]] = {}
 
     def add(self, path: Path, name: str, rows: Rows | None, identifier: str | None = None) -> None:
         header = read_header(path)
         if rows is None:
             self.findings.append(Finding("image_without_labels", str(path)))
         self.labelled |= rows is not None
+        if rows and rows.states_stored_size(header):
+            self._undecided[len(self.images)], rows = (rows, header), None
         cleaned = (rows or Rows(path)).cleaned(header, self.findings)
         self.images.append(LabelledImage(path, name, identifier or path.stem, header.width, header.height, *cleaned))
 
-    def add_orphans(self, label_files: Iterable[Path]) -> None:
-        self.findings += [Finding("labels_without_image", str(file)) for file in sorted(label_files)]
-
     def finish(self) -> Split:
+        """Labels that state the stored size of turned images were all drawn one way: the way in which more fit."""
+        pending = self._undecided.values()
+        lead = sum(
+            rows.fit(header.width, header.height) - rows.fit(header.height, header.width) for rows, header in pending
+        )
+        for index, (rows, header) in self._undecided.items():
+            rows.upright |= lead > 0
+            boxes, labels, ignored = rows.cleaned(header, self.findings)
+            self.images[index] = self.images[index]._replace(boxes=boxes, labels=labels, ignored=ignored)
         return Split(self.images, self.labelled, self.findings)

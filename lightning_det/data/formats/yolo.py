@@ -1,77 +1,52 @@
-"""YOLO: a data.yaml, and beside each images folder a labels folder of normalised rows."""
+"""YOLO: a text file of normalised rows for each image, with or without a file that describes the dataset."""
 
+import logging
 import os
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from lightning_det.data.formats.reading import Rows, SplitBuilder, number_rows, read_lines, read_text
+from lightning_det.data.formats.layout import descend, folded, is_role, split_named_in, words_of
+from lightning_det.data.formats.listing import PICTURE_SUFFIXES, Listing, splits_by_folder
+from lightning_det.data.formats.pairing import Pairing
+from lightning_det.data.formats.reading import Rows, has_yolo_rows, number_rows, read_lines
+from lightning_det.data.formats.yolo_names import (
+    NAMES_SUFFIXES,
+    ClassLists,
+    is_names_file,
+    names_in_file,
+    names_in_yaml,
+)
+from lightning_det.data.formats.yolo_paths import (
+    YAML_SUFFIXES,
+    Locator,
+    description_files,
+    list_files,
+    read_description,
+    stated_sources,
+)
 from lightning_det.data.images import IMAGE_SUFFIXES, files_below
-from lightning_det.data.records import Dataset, Split
+from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
 
-SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
-NOT_GIVEN = ("", "null", "~", "None")
+log = logging.getLogger(__name__)
 # A normalised box may overhang the image, but not by a whole image.
 LARGEST_NORMALISED = 2
-
-
-def _descriptions(root: Path) -> list[Path]:
-    if root.is_file():
-        return [root] if root.suffix.lower() in (".yaml", ".yml") else []
-    found = sorted(path for path in root.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
-    return [path for path in found if path.stem == "data"] or found
+FILES_SAMPLED = 200
+_SUFFIXES = PICTURE_SUFFIXES | NAMES_SUFFIXES | {".txt"}
 
 
 def recognises(root: Path) -> bool:
-    return bool(_descriptions(root))
+    if description_files(root):
+        return True
+    sample = islice(files_below(root, {".txt"}), FILES_SAMPLED)
+    return any(has_yolo_rows(file) or "labels" in map(folded, file.relative_to(root).parts) for file in sample)
 
 
-def read_description(path: Path) -> dict[str, Any]:
-    try:
-        # Every scalar stays text, so that classes named `no` or `010` keep their names.
-        description = yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from error
-    if not isinstance(description, dict):
-        raise UserError(f"{path}: expected keys such as `train`, `val` and `names`.")
-    return description
-
-
-def _class_names(path: Path, description: dict[str, Any]) -> list[str]:
-    names = description.get("names")
-    if isinstance(names, dict):
-        if set(names) != {str(index) for index in range(len(names))}:
-            raise UserError(f"{path}: the keys of `names` must be 0 to {len(names) - 1}.")
-        names = [names[str(index)] for index in range(len(names))]
-    if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
-        raise UserError(f"{path}: `names` must list the classes.")
-    if description.get("nc", str(len(names))) != str(len(names)):
-        raise UserError(f"{path}: `nc` differs from the {len(names)} classes in `names`.")
-    if len(set(names)) < len(names):
-        raise UserError(f"{path}: `names` lists '{max(names, key=names.count)}' twice.")
-    return names
-
-
-def _locate(entry: str, bases: list[Path], inside_first: bool) -> Path | None:
-    entry = entry.replace("\\", "/")
-    # Roboflow writes `../train/images` for a folder that lies beside the file.
-    spellings = [entry, entry.removeprefix("../")][:: -1 if inside_first else 1]
-    candidates = (Path(os.path.abspath(base / spelling)) for spelling in spellings for base in bases)
-    return next((path for path in candidates if os.path.exists(path)), None)
-
-
-def _label_file(image: Path) -> Path:
-    folders = list(image.parent.parts)
-    if "images" in folders:
-        folders[len(folders) - 1 - folders[::-1].index("images")] = "labels"
-    in_labels, beside = Path(*folders, f"{image.stem}.txt"), image.with_suffix(".txt")
-    return beside if not in_labels.exists() and beside.exists() else in_labels
-
-
-def read_labels(path: Path, classes: int, keypoints: bool = False) -> Rows:
+def read_labels(path: Path, labels: Sequence[int], keypoints: bool = False) -> Rows:
+    """`labels` has the dataset's label for each class number."""
     rows = Rows(path, normalised=True)
     for line, (label, *values) in number_rows(path):
         where = f"{path}, line {line}"
@@ -85,65 +60,137 @@ def read_labels(path: Path, classes: int, keypoints: bool = False) -> Rows:
             raise UserError(
                 f"{where}: {len(values) + 1} values, but a row is a class and then x, y, width, height or a polygon."
             )
-        if not (0 <= label < classes and label.is_integer()):
-            raise UserError(f"{where}: class {label:g} is not one of 0 to {classes - 1}.")
+        if not (0 <= label < len(labels) and label.is_integer()):
+            raise UserError(f"{where}: class {label:g} is not one of 0 to {len(labels) - 1}.")
         if max(map(abs, values)) > LARGEST_NORMALISED:
             raise UserError(
                 f"{where}: coordinates must be fractions of the image, from 0 to 1. These look like pixels."
             )
-        rows.add(line, box, int(label))
+        rows.add(line, box, labels[int(label)])
     return rows
 
 
-def _images_of(source: Path, bases: list[Path]) -> list[Path]:
+def _images_of(source: Path, locator: Locator, listing: Listing) -> list[Path]:
     if source.is_dir():
         return list(files_below(source, IMAGE_SUFFIXES))
-    images = []
-    for entry in read_lines(source):
-        # Darknet and CVAT put `data/` before paths that start beside the list.
-        image = _locate(entry, [source.parent, *bases], False) or _locate(entry.removeprefix("data/"), bases, False)
-        if image is None:
-            raise UserError(f"{source}: the listed image '{entry}' does not exist.")
-        images.append(image)
+    if source.suffix.lower() in IMAGE_SUFFIXES:
+        return [source]
+    locator = Locator([source.parent, *locator.bases])
+    found = [(line, locator.find(line.strip('"'))) for line in read_lines(source) if not line.startswith("# ")]
+    if found and not any(image for _, image in found):
+        raise UserError(f"{source}: none of the listed images, such as '{found[0][0]}', exists.")
+    for line in [line for line, image in found if image is None]:
+        listing.note("listed_image_missing", source, line)
+    return [image for _, image in found if image]
+
+
+def _stated_images(
+    path: Path, description: dict[str, Any], sources: dict[str, list[str]], wanted: Collection[str], listing: Listing
+) -> dict[str, list[Path]]:
+    locator = Locator.of(listing.root, description)
+    images: dict[str, list[Path]] = defaultdict(list)
+    # Roboflow and Darknet's templates name splits that were never made.
+    names_too_many = "roboflow" in description or path.suffix.lower() not in YAML_SUFFIXES
+    for split, text in [(split, text) for split, texts in sources.items() for text in texts]:
+        try:
+            if source := locator.find(text):
+                images[split] += _images_of(source, locator, listing)
+            elif split == "test" or (split == "val" and names_too_many):
+                listing.note("split_not_found", path, f"`{split}` names '{text}'")
+            else:
+                raise UserError(f"{path}: `{split}` names '{text}', which does not exist, nor does any end of it here.")
+        except UserError:
+            if split in wanted:
+                raise
     return images
 
 
-def _read_split(sources: list[Path], bases: list[Path], classes: int, keypoints: bool) -> Split:
-    builder, used = SplitBuilder(), set()
-    images = list(dict.fromkeys(image for source in sources for image in _images_of(source, bases)))
-    common = os.path.commonpath({image.parent for image in images}) if images else ""
-    for image in images:
-        used.add(file := _label_file(image))
-        rows = read_labels(file, classes, keypoints) if file.exists() else None
-        builder.add(image, image.relative_to(common).as_posix(), rows)
-    for folder in (_label_file(source / "_").parent for source in sources if source.is_dir()):
-        builder.add_orphans(
-            file for file in files_below(folder, {".txt"}) if file not in used and file.name != "classes.txt"
-        )
-    return builder.finish()
+def _home_of(folder: Path, root: Path) -> Path:
+    """The folder that holds this folder of images, its labels and the other splits. It is never above the root."""
+    if not folder.is_relative_to(root):
+        return folder
+    while folder != root and (
+        folder.parent == root
+        or split_named_in(Path(folder.name))
+        or all(map(is_role, words_of(folder.name)))
+        or "images" in map(folded, folder.relative_to(root).parts)
+    ):
+        folder = folder.parent
+    return folder
+
+
+def _usual_label_folder(folder: Path) -> Path | None:
+    parts = list(folder.parts)
+    places = [place for place, part in enumerate(parts) if folded(part) == "images"]
+    return descend(Path(*parts[: places[-1]]), ["labels", *parts[places[-1] + 1 :]]) if places else None
+
+
+def _files_around(images: list[Path], root: Path) -> list[Path]:
+    """The dataset's files, without a search of all that lies beside a YAML file in some project's folder."""
+    folders = list(dict.fromkeys(image.parent for image in images))
+    homes = sorted({_home_of(folder, root) for folder in folders})
+    outermost = [home for home in homes if not set(home.parents).intersection(homes)]
+    files = [file for home in outermost for file in files_below(home, _SUFFIXES)]
+    seen = {os.path.dirname(file) for file in files}
+    for folder in filter(None, (*folders, *map(_usual_label_folder, folders))):
+        if str(folder) not in seen:
+            files += files_below(folder, {".txt"})
+    return list(dict.fromkeys([*files, *filter(is_names_file, root.iterdir())]))
+
+
+def _class_lists(path: Path, description: dict[str, Any], files: list[Path]) -> ClassLists:
+    stated = description.get("names")
+    if isinstance(stated, str) and (file := Locator([path.parent]).find(stated)) and file.is_file():
+        return ClassLists([(file, names_in_file(file))])
+    if stated is not None and path.suffix.lower() in YAML_SUFFIXES:
+        return ClassLists([(path, names_in_yaml(path, description))])
+    return ClassLists((file, names_in_file(file)) for file in files if is_names_file(file))
+
+
+def _pair(images: list[Path], files: list[Path]) -> Pairing:
+    pairing = Pairing(images, (file for file in files if file.suffix.lower() == ".txt"), "labels")
+    used_folders = {file.parent for file in pairing.labels.values()}
+
+    def holds_labels(file: Path) -> bool:
+        return has_yolo_rows(file) or (file.parent in used_folders and not file.stat().st_size)
+
+    # Notes, lists and class names are text files too.
+    pairing.unused = dict.fromkeys(filter(holds_labels, pairing.unused))
+    return pairing
+
+
+def _named(images: list[Path]) -> list[tuple[Path, str]]:
+    common = os.path.commonpath({os.path.dirname(image) for image in images}) if images else ""
+    return [(image, str(image)[len(common) :].replace(os.sep, "/").lstrip("/")) for image in images]
 
 
 def read(root: Path, wanted: Collection[str]) -> Dataset:
-    path, *others = _descriptions(root)
+    path, *others = description_files(root) or [root]
     if others:
-        raise UserError(f"{root} holds several YAML files. Name one, as in data.root={path}.")
-    description = read_description(path)
-    names, splits = _class_names(path, description), {}
-    stated = description.get("path")
-    bases = (
-        [path.parent / stated, path.parent] if isinstance(stated, str) and stated not in NOT_GIVEN else [path.parent]
-    )
-    for split in wanted:
-        entry = next((description[key] for key in SPLIT_KEYS[split] if key in description), "")
-        sources = []
-        for text in entry if isinstance(entry, list) else [] if entry in NOT_GIVEN else [entry]:
-            if not isinstance(text, str):
-                raise UserError(f"{path}: `{split}` must be a folder, a list file, or a list of them.")
-            source = _locate(text, bases, "roboflow" in description)
-            # Roboflow names all three splits even when it exports fewer.
-            if source is None and not ("roboflow" in description and split != "train"):
-                raise UserError(f"{path}: `{split}` names '{text}', which does not exist.")
-            sources += [source] if source else []
-        if sources:
-            splits[split] = _read_split(sources, bases, len(names), "kpt_shape" in description)
-    return Dataset("yolo", names, splits)
+        raise UserError(f"{root} holds several files that describe a dataset. Name one, as in data.root={path}.")
+    description = read_description(path) if path.is_file() else {}
+    listing = Listing(path.parent if path.is_file() else root)
+    if sources := stated_sources(path, description) or list_files(listing.root):
+        splits = _stated_images(path, description, sources, wanted, listing)
+        images = [image for listed in splits.values() for image in listed]
+        files = _files_around(images, listing.root)
+        pairing = _pair(images, files)
+    else:
+        listing.root = root if root.is_dir() else listing.root
+        files = list(files_below(listing.root, _SUFFIXES))
+        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        pairing = _pair(images, files)
+        splits = splits_by_folder(images, pairing, listing.root)
+
+    classes, keypoints = _class_lists(path, description, files), "kpt_shape" in description
+    for split, listed in splits.items():
+        listing.add_paired(
+            split, _named(listed), pairing, lambda file: read_labels(file, classes.labels_for(file), keypoints)
+        )
+    listing.note_unused((file for file in files if file.suffix.lower() in PICTURE_SUFFIXES), pairing)
+    dataset = Dataset("yolo", classes.names, listing.build(wanted), unnamed_classes=not classes.names)
+    if dataset.unnamed_classes:
+        count = max((split.labels.max(initial=0) for split in dataset.splits.values()), default=0) + 1
+        dataset.class_names = [str(label) for label in range(count)]
+        log.info("No file names the classes, so they go by their numbers. A classes.txt names them, one a line.")
+    return dataset
