@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from lightning_det.errors import UserError, require_range
-from lightning_det.settings.data import MAX_IMAGE_SIZE, ClassChoice
+from lightning_det.settings.data import MAX_IMAGE_SIZE
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,6 @@ class Description:
     iou: float = 0.6
     deep_pixels: str = "top_byte"  # how more than 8 bits become 8; this default is for checkpoints that don't say
     held_out: list[str] = field(default_factory=list)  # the images cut from train to validate, relative to the root
-    class_choice: ClassChoice | None = None  # the `data.classes` that it was trained with
 
 
 def check_size(key: str, size: int, stride: int) -> None:

@@ -64,15 +64,6 @@ def test_a_choice_that_cannot_work_is_refused(choice, cause, root, cli):
     assert cause in cli.refused("inspect", f"data.root={root}", f"data.classes={choice}")
 
 
-def test_a_runs_choice_applies_only_where_it_fits_and_none_is_given(root):
-    def names(trained, **settings):
-        return load_dataset({"root": root, **settings}, ["val"], trained_classes=trained).class_names
-
-    assert names({"auto": ["car", "van"]}) == ["auto"]
-    assert names({"auto": ["car", "van"]}, classes=["van"]) == ["van"]
-    assert names({"auto": ["bus"]}) == NAMES[:3]
-
-
 def test_visdrones_extra_categories_and_ignore_flags_in_coco(tmp_path):
     files = [picture(tmp_path / "a/a.jpg").name]
     coco_file(tmp_path / "a/train.json", files, ["ignored regions", *VISDRONE, "others"], BOXES, [0, 4, 11])

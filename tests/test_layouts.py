@@ -210,11 +210,13 @@ def test_what_no_split_uses_is_named(root, cli):
 
 def test_masks_and_plots_are_not_background_but_negatives_are(root):
     yolo_pairs(root / "images", root / "labels", "ab")
-    for file in ("masks/a.png", "runs/train/plots/p.jpg", "negatives/n.jpg"):
+    for file in ("masks/a.png", "runs/train/plots/p.jpg", "negatives/n.jpg", "out/annotated/images/a.jpg"):
         picture(root / file)
+    write(root / "out/detections.json", "[]")
     dataset = inspected(root)
     assert stems(dataset) == {"train": "abn"}
     assert findings(dataset) == [
+        ("image_in_no_split", "a.jpg"),
         ("image_in_no_split", "a.png"),
         ("image_in_no_split", "p.jpg"),
         ("image_without_labels", "n.jpg"),
@@ -365,13 +367,17 @@ def test_coco_subsets_without_a_split_are_trained_on_once(root):
     coco_file(root / "annotations/all.json", ["images/Train/a.jpg", "images/Validation/b.jpg"])
     coco_file(root / "annotations/unlabelled.json", [picture(root / "images/e.jpg").name], labels=())
     write(root / "metrics.json", '{"images": 3}')
+    write(root / "val_results.json", "[]")
+    write(root / "settings.json", "// not JSON")
     dataset = inspected(root)
     assert stems(dataset) == {"train": "acd", "val": "b"}
     assert findings(dataset) == [
         ("added_to_train", "c.jpg"),
         ("added_to_train", "d.jpg"),
         ("image_in_no_split", "e.jpg"),
+        ("labels_passed_over", "settings.json"),
         ("labels_passed_over", "unlabelled.json"),
+        ("labels_passed_over", "val_results.json"),
     ]
 
 
@@ -381,7 +387,7 @@ def test_coco_batches_of_one_split_are_joined_unless_they_share_images(root):
     assert_clean(dataset := inspected(root), "coco", {"train": "ab"})
     assert len({image.identifier for image in dataset.splits["train"]}) == 2
     coco_file(root / "train_old.json", ["a.jpg"])
-    with pytest.raises(UserError, match="Several files could be the train split"):
+    with pytest.raises(UserError, match="another file of its split labels"):
         inspected(root)
 
 
@@ -414,8 +420,7 @@ def test_scoring_does_not_wait_for_a_large_train_file(root, monkeypatch):
 def test_other_json_is_refused_as_such(root):
     write(root / "a.json", json.dumps({"shapes": [], "imagePath": "a.jpg"}))
     with pytest.raises(UserError, match=r"a\.json: not a COCO dataset"):
-        inspected(root)
-    (root / "a.json").unlink()
+        inspected(root, format="coco")
     with pytest.raises(UserError, match="holds no labels in any of the formats"):
         inspected(root)
 
@@ -504,3 +509,18 @@ def test_a_coco_file_may_be_the_root(root):
     assert_clean(inspected(coco_file(root / "annotations/val.json", ["a.jpg"])), "coco", {"val": "a"})
     with pytest.raises(UserError, match=r"none of its images, such as 'b\.jpg'"):
         inspected(coco_file(root / "annotations/val.json", ["b.jpg"]))
+
+
+def test_of_several_formats_the_fuller_is_read_and_the_other_named(root, caplog):
+    voc_pairs(root, root, "a")
+    yolo_pairs(root, root, "abc")
+    assert inspected(root).format == "yolo" and "data=voc reads others" in caplog.text
+    voc_pairs(root, root, "bc")
+    assert inspected(root).format == "voc" and inspected(root, format="yolo").format == "yolo"
+
+
+def test_two_versions_of_an_unsplit_coco_file_are_refused(root):
+    for name in ("result.json", "result_old.json"):
+        coco_file(root / name, [picture(root / "a.jpg").name])
+    with pytest.raises(UserError, match=r"result_old\.json: another file"):
+        inspected(root)

@@ -36,14 +36,6 @@ def _targets(choice: ClassChoice, names: list[str]) -> Targets:
     return targets
 
 
-def fits(choice: ClassChoice, names: list[str]) -> bool:
-    try:
-        _targets(choice, names)
-    except UserError:
-        return False
-    return True
-
-
 def _unscored(names: list[str]) -> set[str]:
     """VisDrone's eleventh category, which converters carry over into other formats."""
     plain = set(map(plain_name, names)) - REGION_NAMES

@@ -13,22 +13,22 @@ import numpy as np
 
 from lightning_det.data import holdout_v1
 from lightning_det.data.archives import extracted
-from lightning_det.data.classes import choose_classes, fits
+from lightning_det.data.classes import choose_classes
 from lightning_det.data.demo import demo_root
 from lightning_det.data.download import download_visdrone
 from lightning_det.data.findings import identical_across_splits, summarise
-from lightning_det.data.formats import coco, visdrone, voc, yolo
+from lightning_det.data.formats import visdrone, yolo
+from lightning_det.data.formats.detecting import READERS, likeliest_format
 from lightning_det.data.formats.layout import SPLITS
 from lightning_det.data.images import printable, read_small_grey
 from lightning_det.data.records import Dataset, Split
 from lightning_det.errors import UserError, require_choice
 from lightning_det.host import usable_cores
 from lightning_det.importing import locate
-from lightning_det.settings.data import ClassChoice, DataSettings
+from lightning_det.settings.data import DataSettings
 from lightning_det.settings.parsing import parse
 
 log = logging.getLogger(__name__)
-READERS: dict[str, Any] = {"visdrone": visdrone, "yolo": yolo, "voc": voc, "coco": coco}
 Settings = DataSettings | Mapping[str, Any]
 
 
@@ -63,14 +63,13 @@ def format_of(settings: Settings) -> str:
     path = _unpacked_root(root)
     if format != "auto" and READERS[format].recognises(path):
         return format
-    found = next((name for name, reader in READERS.items() if reader.recognises(path)), None)
-    if found is None and format != "auto":
-        return format  # Its reader can tell best what is wrong.
-    if found is None:
+    found = likeliest_format(path)
+    if format == "auto" and found is None:
         raise UserError(f"{root} holds no labels in any of the formats {', '.join(READERS)}.")
-    if format != "auto":
+    if format != "auto" and found is not None:
         raise UserError(f"{root} is in the {found} format, not {format}. Give data={found}, or leave data= out.")
-    return found
+    # Where nothing is recognised, the named format's reader can tell best what is wrong.
+    return found or format
 
 
 def _read_with_own_reader(reader: str, root: str | None, splits: list[str]) -> Dataset:
@@ -174,16 +173,11 @@ def _report(dataset: Dataset) -> None:
 
 
 def load_dataset(
-    settings: Settings,
-    required: Collection[str],
-    optional: Collection[str] = (),
-    held_out: Collection[str] = (),
-    trained_classes: ClassChoice | None = None,
+    settings: Settings, required: Collection[str], optional: Collection[str] = (), held_out: Collection[str] = ()
 ) -> Dataset:
     """Only the named splits are read, and what it takes to tell train from val.
 
     Where val is cut from train, `held_out` names the images that an earlier run cut, so that they are cut again.
-    `trained_classes` is that run's `data.classes`. It applies if none is given and the dataset has those classes.
     """
     settings = replace(_typed(settings), format=format_of(settings))
     wanted = [split for split in SPLITS if split in (*required, *optional)]
@@ -199,8 +193,7 @@ def load_dataset(
             "`lightning-det inspect` shows its splits, and the files that are in none."
         )
     dataset.splits = {name: _limited(dataset.splits[name], name, settings) for name in wanted if name in dataset.splits}
-    inherits = settings.classes is None and trained_classes is not None and fits(trained_classes, dataset.class_names)
-    choose_classes(dataset, trained_classes if inherits else settings.classes)
+    choose_classes(dataset, settings.classes)
     _report(dataset)
     return dataset
 

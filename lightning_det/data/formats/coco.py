@@ -1,6 +1,7 @@
 """COCO JSON, laid out as COCO, Roboflow, CVAT or Label Studio do."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 from lightning_det.data.formats.coco_images import ImageFinder
 from lightning_det.data.formats.layout import SPLITS, folded, split_named_in, written_parts
 from lightning_det.data.formats.listing import UNASSIGNED, Entry, Listing
-from lightning_det.data.formats.reading import LABEL_STUDIO, Rows, around_rotated, number, read_bytes
+from lightning_det.data.formats.reading import LABEL_STUDIO, Rows, around_rotated, first_bytes, number, read_bytes
 from lightning_det.data.images import files_below
 from lightning_det.data.records import Dataset, Finding
 from lightning_det.errors import UserError
@@ -20,6 +21,7 @@ MAX_JSON_BYTES = 2 * 2**30
 QUICK_JSON_BYTES = 32 * 2**20
 DEEPEST_FOLDER = 2
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
+NOT_COCO = "not a COCO dataset, which has `images`, `annotations` and `categories`"
 Document = dict[str, Any]
 
 
@@ -42,8 +44,12 @@ def _files(root: Path) -> list[Path]:
     return [path for path in near_top if not path.name.startswith(_OTHER_TASKS) and path.name != "notes.json"]
 
 
+def _is_coco(path: Path) -> bool:
+    return bool(re.search(rb'"(images|annotations|categories)"\s*:\s*\[|"licenses"\s*:', first_bytes(path)))
+
+
 def recognises(root: Path) -> bool:
-    return bool(_files(root))
+    return any(map(_is_coco, _files(root)))
 
 
 def entries(where: str, items: Any, *keys: str) -> list[dict[str, Any]]:
@@ -130,8 +136,8 @@ def _list_images(
         raise UserError(
             f"{path}: none of its images, such as '{images[0]['file_name']}', is in {finder.root} or below."
         )
-    if split != UNASSIGNED and (shared := {entry.path for entry in listing.entries[split]}.intersection(files)):
-        raise UserError(f"Several files could be the {split} split: {path} and another label {min(shared)}. Keep one.")
+    if shared := {entry.path for entry in listing.entries[split]}.intersection(files):
+        raise UserError(f"{path}: another file of its split labels {min(shared)} too. Keep one of the two.")
     for image, file in zip(images, files, strict=True):
         written, identifier = Path(*written_parts(str(image["file_name"]))), id_text(image["id"])
         if file is None:
@@ -158,8 +164,35 @@ def _files_to_read(files: dict[Path, str], wanted: Collection[str]) -> dict[Path
     ordered = sorted(files, key=lambda path: [*SPLITS, UNASSIGNED].index(files[path]))
     sizes = {path: path.stat().st_size for path in files}
     limit = max([QUICK_JSON_BYTES, *(sizes[path] for path in files if files[path] in wanted)])
-    is_needed = "train" in wanted or set(files.values()) == {UNASSIGNED}
-    return {path: files[path] for path in ordered if is_needed or sizes[path] <= limit}
+    needs_all = "train" in wanted or set(files.values()) == {UNASSIGNED}
+    return {path: files[path] for path in ordered if needs_all or sizes[path] <= limit}
+
+
+def _add_file(
+    path: Path, split: str, names: list[str], finder: ImageFinder, listing: Listing
+) -> tuple[list[str], dict[int, int]] | None:
+    """`names` with the file's classes added, and its ids' labels. None for a file that is no part of the dataset."""
+    if (document := _document(path)) is None:
+        if split_named_in(Path(path.name)):
+            listing.note("labels_passed_over", path, NOT_COCO)
+        return None
+    if split == UNASSIGNED and not document["annotations"] and any(listing.entries.values()):
+        listing.note("labels_passed_over", path, "it has no labels, and its name says no split")
+        return None
+    categories = _categories(path, document)
+    # Splits may number their categories differently; names are what they share.
+    names = list(dict.fromkeys([*names, *categories.values()]))
+    labels = {key: names.index(name) for key, name in categories.items()}
+    _list_images(path, document, split, labels, finder, listing)
+    return names, labels
+
+
+def _is_needed(path: Path, files: dict[Path, str], wanted: Collection[str]) -> bool:
+    """Whether a fault in this file must stop the command, as against being listed."""
+    if files[path] != UNASSIGNED:
+        return files[path] in wanted
+    is_unsplit = set(files.values()) == {UNASSIGNED}
+    return len(files) == 1 or (_is_coco(path) and (is_unsplit or "instances_default" in path.name))
 
 
 def read(root: Path, wanted: Collection[str]) -> Dataset:
@@ -168,31 +201,22 @@ def read(root: Path, wanted: Collection[str]) -> Dataset:
     chosen = _files_to_read(files, wanted)
     finder = ImageFinder(home.parent if folded(home.name) == "annotations" else home)
     listing, dataset = Listing(home), Dataset("coco", [], {})
-    problems: list[UserError] = []
     category_ids: dict[str, dict[int, int]] = defaultdict(dict)
     for path, split in chosen.items():
         try:
-            if (document := _document(path)) is None:
-                continue
-            if split == UNASSIGNED and not document["annotations"] and any(listing.entries.values()):
-                raise UserError(f"{path}: it has no labels, and its name says no split.")
-            categories = _categories(path, document)
-            # Splits may number their categories differently; names are what they share.
-            names = list(dict.fromkeys([*dataset.class_names, *categories.values()]))
-            labels = {key: names.index(name) for key, name in categories.items()}
-            _list_images(path, document, split, labels, finder, listing)
+            added = _add_file(path, split, dataset.class_names, finder, listing)
         except UserError as error:
-            if split in wanted or (split == UNASSIGNED and "instances" in path.name and "train" in wanted):
+            if _is_needed(path, files, wanted):
                 raise
-            problems.append(error)
             listing.note("labels_passed_over", path, str(error).removeprefix(str(path)).lstrip(":, "))
             continue
-        if split != "test" or "test" in wanted:
-            dataset.class_names = names
-        category_ids[split] |= labels
-    if not category_ids and len(chosen) == len(files):
-        expected = "not a COCO dataset, which has `images`, `annotations` and `categories`"
-        raise problems[0] if problems else UserError(f"{next(iter(files), root)}: {expected}.")
+        if added:
+            names, labels = added
+            category_ids[split] |= labels
+            if split != "test" or "test" in wanted:
+                dataset.class_names = names
+    if not category_ids and not any(map(_is_coco, files)):
+        raise UserError(f"{next(iter(files), root)}: {NOT_COCO}.")
     if root.is_dir() and len(chosen) == len(files):
         listing.note_unused(finder.pictures)
     dataset.splits = listing.build(wanted)

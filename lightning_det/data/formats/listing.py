@@ -33,6 +33,12 @@ def _says_data(relative: Path) -> bool:
     return bool(any(map(names_images, relative.parts)) or is_only_a_split or words & _BACKGROUND_WORDS)
 
 
+def _holds_predictions(folder: Path) -> bool:
+    """`predict` keeps the source's folders, images/ too, below annotated/."""
+    places = (folder, *folder.parents)
+    return any(place.name == "annotated" and (place.parent / "detections.json").exists() for place in places)
+
+
 def splits_by_folder(images: Iterable[Path], pairing: Pairing, root: Path) -> dict[str, list[Path]]:
     """Folders of masks, previews or plots are left out: no image there has labels, and the name doesn't say data."""
     labelled, splits = {image.parent for image in pairing.labels}, defaultdict(list)
@@ -40,7 +46,8 @@ def splits_by_folder(images: Iterable[Path], pairing: Pairing, root: Path) -> di
     @cache
     def split_of(folder: Path) -> str | None:
         relative = folder.relative_to(root)
-        return (split_named_in(relative) or UNASSIGNED) if folder in labelled or _says_data(relative) else None
+        is_data = (folder in labelled or _says_data(relative)) and not _holds_predictions(folder)
+        return (split_named_in(relative) or UNASSIGNED) if is_data else None
 
     for image in images:
         if split := split_of(image.parent):
