@@ -1,4 +1,4 @@
-root: null  # a folder or a zip; VisDrone is downloaded if this is not given
+root: null  # a folder, a zip, or a YAML or JSON file; VisDrone is downloaded if this is not given
 classes: null  # [car, van] keeps these; {vehicle: [car, van]} merges; {van: car} renames; {blur: null} ignores
 image_size: 640  # the long side that frames are scaled to
 batch_size: 8  # for each device
