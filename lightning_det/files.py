@@ -24,9 +24,49 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def removed_on_failure(path: Path) -> Iterator[Path]:
+    """For the many small files of a new result, where `replacing` would wait for the disk each time."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield path
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
 def write_json(path: Path, value: Any) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
     with replacing(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+        # The stray bytes of a file name that is not UTF-8 become JSON's own escapes, and so read back as they were.
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+class GrowingFile:
+    """Text that is whole on the disk after every `append`, with its `closing` in place, even if the disk fills up."""
+
+    def __init__(self, path: Path, opening: str, closing: str = "") -> None:
+        self.file, self.closing, self.end = path.open("wb", buffering=0), closing.encode(), 0
+        self.append(opening)
+
+    def append(self, text: str) -> None:
+        addition = text.encode("utf-8", "backslashreplace")
+        try:
+            self._write_at_end(addition + self.closing)
+        except OSError:
+            # The closing stood here before, so putting it back needs no new space.
+            self.file.truncate(self.end + len(self.closing))
+            self._write_at_end(self.closing)
+            raise
+        self.end += len(addition)
+
+    def _write_at_end(self, content: bytes) -> None:
+        self.file.seek(self.end)
+        while content:
+            content = content[self.file.write(content) :]
+
+    def close(self) -> None:
+        self.file.close()
 
 
 def read_json(path: Path) -> Any:

@@ -2,6 +2,7 @@ import csv
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -13,6 +14,7 @@ from lightning_det import Predictor
 from lightning_det.checkpoint import load_checkpoint
 from lightning_det.data.demo import demo_root, draw_scene
 from lightning_det.data.images import read_image, write_image
+from lightning_det.data.loading import version_1_held_out
 from lightning_det.inference.gradcam import grad_cam
 from lightning_det.inference.predictor import settings_for
 from lightning_det.ops.boxes import array_iou
@@ -35,7 +37,7 @@ def write_video(path, frames, rotation=0):
         stream = container.add_stream("h264", 10, {"crf": "10", "preset": "ultrafast"})
         for index, pixels in enumerate(frames):
             if not index:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
                 stream.set_display_rotation(rotation)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")))
         container.mux(stream.encode())
@@ -214,3 +216,63 @@ def test_explain_sets_checkpoints_side_by_side(cli):
     cli("explain", f"checkpoint=[{TRAINED},{TRAINED}]", "source=a.png", "level=3", "output_dir=out")
     assert read_image(Path("out/gradcam/a.jpg")).shape[:2] == (2 * (512 + 26), 2 * (512 + 4))
     assert "level must be one of" in cli.refused("explain", f"checkpoint={TRAINED}", "source=a.png", "level=7")
+
+
+@pytest.mark.parametrize(("rule", "is_seen"), [("stretch", True), ("top_byte", False)])
+def test_deep_pixels_are_read_by_the_checkpoints_rule(rule, is_seen, cli):
+    checkpoint = load_checkpoint(TRAINED)
+    checkpoint.description = replace(checkpoint.description, deep_pixels=rule)
+    checkpoint.save(Path("rule.ckpt"))
+    twelve_bits = SCENE.astype(np.uint16) * 16
+    write_image(Path("set/images/val/a.png"), twelve_bits)
+    Path("set/labels/val").mkdir(parents=True)
+    rows = np.c_[LABELS, (BOXES[:, :2] + BOXES[:, 2:]) / 256, (BOXES[:, 2:] - BOXES[:, :2]) / 128]
+    np.savetxt("set/labels/val/a.txt", rows, "%g")
+    Path("set/data.yaml").write_text("val: images/val\nnames: [car, truck, person]\n")
+    cli("predict", "checkpoint=rule.ckpt", "source=set/images", "output_dir=out")
+    cli("eval", "checkpoint=rule.ckpt", "data.root=set", "output_dir=out", "plots=false")
+    shares = [
+        recall(Predictor.load("rule.ckpt")(twelve_bits).boxes),
+        recall([row["box"] for row in read_json("out/detections.json")[0]["detections"]]),
+        read_json("out/metrics.json")["coco"]["ap50"],
+    ]
+    assert [share > 0.5 for share in shares] == [is_seen] * 3
+
+
+def only_train(tmp_path):
+    return write_as("yolo", load("yolo", demo_root(), "train", train_images=20), tmp_path / "set")
+
+
+def val_images(cli, checkpoint, *options):
+    words = f"checkpoint={checkpoint}", "data.root=set", "split=val", "output_dir=out", *options
+    cli("predict", *words, "annotate=false")
+    cli("eval", *words, "plots=false")
+    names = [item["image"] for item in read_json("out/detections.json")]
+    assert read_json("out/metrics.json")["images"] == len(names)
+    return names
+
+
+def test_val_is_the_images_that_the_run_held_out(cli, tmp_path):
+    names = sorted(path.name for path in (only_train(tmp_path) / "train/images").iterdir())[3:10]
+    checkpoint = load_checkpoint(TRAINED)
+    checkpoint.description = replace(checkpoint.description, held_out=[f"train/images/{name}" for name in names])
+    checkpoint.save(Path("held.ckpt"))
+    assert val_images(cli, "held.ckpt") == val_images(cli, "held.ckpt", "data.split_seed=5") == names
+
+
+def test_an_older_run_is_scored_on_the_cut_that_its_settings_made(cli, tmp_path):
+    cut = {"val_fraction": 0.4, "split_seed": 1}
+    expected = version_1_held_out({"format": "yolo", "root": only_train(tmp_path), **cut})
+    checkpoint = load_checkpoint(TRAINED)
+    checkpoint.rest["config"]["data"] |= cut
+    checkpoint.save(Path("old.ckpt"))
+    assert val_images(cli, "old.ckpt") == [Path(name).name for name in expected] != val_images(cli, TRAINED)
+
+
+def test_eval_merges_classes_as_the_run_did(cli):
+    checkpoint = load_checkpoint(TRAINED)
+    checkpoint.description.class_names[:] = ["auto", "lorry", "person"]
+    checkpoint.rest["config"]["data"]["classes"] = {"car": "auto", "truck": "lorry"}
+    checkpoint.save(Path("renamed.ckpt"))
+    cli("eval", "checkpoint=renamed.ckpt", "data=demo", "data.val_images=8", "output_dir=out", "plots=false")
+    assert read_json("out/metrics.json")["coco"]["per_class"]["auto"]["ap50"] > 0.9

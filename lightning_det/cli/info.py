@@ -7,7 +7,7 @@ from lightning_det.configuration.arguments import Arguments
 from lightning_det.configuration.instantiating import make_loss
 from lightning_det.configuration.training import training_settings
 from lightning_det.files import write_json
-from lightning_det.outputs import output_folder
+from lightning_det.outputs import writing
 
 
 def run(words: Sequence[str]) -> None:
@@ -26,12 +26,12 @@ def run(words: Sequence[str]) -> None:
     detector = build_detector(without_downloads(with_anchors(settings, None)), len(names))
     make_loss(settings.loss, detector)
     cost = measure_cost(detector, size)
-    folder = output_folder(settings.output_dir, "info")
-    write_json(folder / "model.json", cost)
+    with writing(settings.output_dir, "info", ["model.json"]) as output:
+        write_json(output.work / "model.json", cost)
     print(f"{cost['parameters']:,} parameters for {len(names)} classes")
     print(
         f"{cost['gflops']:.2f} GFLOPs at {size} x {size}; "
         f"{cost['gflops_without_deformable']:.2f} without deformable convolutions"
     )
     print("Head inputs: " + ", ".join(f"P{spec.level} with {spec.channels} channels" for spec in detector.specs))
-    print(f"Written to {folder / 'model.json'}")
+    print(f"Written to {output.folder / 'model.json'}")

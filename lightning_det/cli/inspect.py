@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from lightning_det.cli.options import read_settings
 from lightning_det.errors import UserError, require_range
 from lightning_det.files import write_json
-from lightning_det.outputs import output_folder
+from lightning_det.outputs import writing
 from lightning_det.settings.commands import InspectSettings
+
+FILES = ("dataset.json", "plots/statistics.png", "plots/samples.jpg")
 
 
 def run(words: Sequence[str]) -> None:
@@ -19,9 +21,9 @@ def run(words: Sequence[str]) -> None:
     dataset = load_dataset(settings.data, [], SPLITS)
     if not dataset.splits:
         raise UserError(f"{settings.data.root} has no images in a train, val or test split.")
-    summary = describe_dataset(dataset, settings.data, settings.anchors)
-    folder = output_folder(settings.output_dir, "inspect")
-    write_json(folder / "dataset.json", summary)
-    plot_dataset(dataset, summary, settings.data, folder / "plots")
+    with writing(settings.output_dir, "inspect", FILES) as output:
+        summary = describe_dataset(dataset, settings.data, settings.anchors)
+        write_json(output.work / "dataset.json", summary)
+        plot_dataset(dataset, summary, settings.data, output.work / "plots")
     print_dataset(summary)
-    print(f"Written to {folder}")
+    print(f"Written to {output.folder}")

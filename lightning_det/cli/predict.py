@@ -1,42 +1,40 @@
 """`lightning-det predict`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from lightning_det.cli.options import read_settings, required
 from lightning_det.cli.startup import loading_libraries
 from lightning_det.errors import UserError
-from lightning_det.outputs import output_folder
 from lightning_det.settings.commands import PredictSettings
 
 
 def run(words: Sequence[str]) -> None:
     settings = read_settings(PredictSettings, "predict", words)
-    checkpoint = required("checkpoint", settings.checkpoint)
+    checkpoint, confidence = required("checkpoint", settings.checkpoint), settings.confidence
+    if not (settings.source or settings.split):
+        raise UserError("Give source=PATH, or a dataset's data.root=DIR split=test. See --help.")
     with loading_libraries():
-        from lightning_det.data.loading import load_dataset
         from lightning_det.inference.predictor import Predictor
-        from lightning_det.inference.settings import PREDICT_CONFIDENCE, SCORING_CONFIDENCE
-        from lightning_det.inference.sources import find_sources, named_sources
-        from lightning_det.inference.writers import SCORED_FORMATS, ResultWriter
-        from lightning_det.reports.annotating import ANNOTATED, predict_sources
+        from lightning_det.inference.settings import SCORING_CONFIDENCE
+        from lightning_det.inference.sources import Listing, find_sources, named_sources
+        from lightning_det.inference.splits import dataset_for
+        from lightning_det.reports.annotating import predict_sources
 
-        formats, confidence = settings.formats, settings.confidence
-        lowest = SCORING_CONFIDENCE if confidence is None and set(formats) & set(SCORED_FORMATS) else confidence
-        if not (settings.source or settings.split):
-            raise UserError("Give source=PATH, or a dataset's data.root=DIR split=test. See --help.")
-        predictor = Predictor.load(checkpoint, confidence=lowest, **settings.predictor_options())
+        predictor, description = Predictor.load_described(
+            checkpoint, confidence=confidence, multi_label=settings.multi_label, **settings.predictor_options()
+        )
     category_ids = {}
     if settings.source:
-        own = Path(settings.output_dir).expanduser() / ANNOTATED if settings.output_dir else None
-        sources = find_sources(settings.source, own)
+        listing = find_sources(settings.source)
     else:
         split = required("split", settings.split)
-        dataset = load_dataset(settings.data, [split])
-        dataset.adopt_classes(predictor.class_names)
-        category_ids, images = dataset.category_ids, dataset.splits[split]
-        sources = named_sources((x.path, x.name, x.identifier if dataset.format == "coco" else None) for x in images)
-    folder = output_folder(settings.output_dir, "predict")
-    shown = PREDICT_CONFIDENCE if confidence is None else confidence
-    with ResultWriter(folder, formats, predictor.class_names, shown, category_ids) as writer:
-        print(predict_sources(predictor, sources, writer, settings.annotate))
+        dataset = dataset_for(checkpoint, description, settings.data, split)
+        category_ids, has_ids = dataset.category_ids, dataset.format == "coco"
+        files = [(image.path, image.name, image.identifier if has_ids else None) for image in dataset.splits[split]]
+        listing = Listing(named_sources(files), [])
+    lowest = SCORING_CONFIDENCE if confidence is None else confidence
+    print(
+        predict_sources(
+            predictor, listing, settings.output_dir, settings.formats, settings.annotate, lowest, category_ids
+        )
+    )

@@ -24,16 +24,14 @@ from lightning_det.ops.deformable import deform_conv_by_grid_sample
 from lightning_det.ops.letterbox import PAD_VALUE
 from lightning_det.settings.data import MAX_IMAGE_SIZE
 
-FILE_NAMES = {"onnx": "model.onnx", "openvino": "model.xml", "torch": "model.pt2"}
+FILE_NAMES = {"onnx": ["model.onnx"], "openvino": ["model.xml", "model.bin"], "torch": ["model.pt2"]}
 OPSET = 19
 
 
 def _onnx_deform_conv(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stride: int) -> Tensor:
     settings = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [stride] * 2}
-    inputs, shape = (
-        (x, weight, offset, weight.new_zeros(len(weight)), mask),
-        (x.shape[0], len(weight), *offset.shape[2:]),
-    )
+    inputs = x, weight, offset, weight.new_zeros(len(weight)), mask
+    shape = x.shape[0], len(weight), *offset.shape[2:]
     return torch.onnx.ops.symbolic("DeformConv", inputs, settings, dtype=x.dtype, shape=shape, version=OPSET)  # type: ignore[arg-type]
 
 
@@ -131,6 +129,5 @@ def difference(detector: Detector, path: Path, batch: np.ndarray) -> tuple[float
     boxes, scores = TorchRuntime.of_detector(detector, "cpu", "fp32")(batch, 0)
     other_boxes, other_scores = open_runtime(path, "cpu", "auto", ())[0](batch, 0)
     best = np.argsort(-scores.max(2), 1)[:, :100, None]
-    return float(np.abs(scores - other_scores).max()), float(
-        np.take_along_axis(np.abs(boxes - other_boxes), best, 1).max()
-    )
+    box_gaps = np.take_along_axis(np.abs(boxes - other_boxes), best, 1)
+    return float(np.abs(scores - other_scores).max()), float(box_gaps.max())

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from lightning_det.errors import UserError, require_choice, require_range
-from lightning_det.inference.merging import merge_views
-from lightning_det.inference.settings import Settings
+from lightning_det.inference.merging import merge_views, one_label_each
+from lightning_det.inference.settings import SCORING_CANDIDATES, Settings
 from lightning_det.inference.views import prepare
 from lightning_det.models import Detector
 from lightning_det.ops.letterbox import margins, padded_batch
@@ -48,10 +48,11 @@ def grad_cam(
     for grid, own_level in zip(prediction.grids, levels, strict=True):
         eligible[grid.start : grid.start + grid.size, settings.classes or slice(None)] = level in (None, own_level)
     values = scores.detach().cpu().numpy() * eligible
-    count = int((values > settings.confidence).sum()) or FALLBACK_CANDIDATES
+    count = min(SCORING_CANDIDATES, int((values > settings.confidence).sum()) or FALLBACK_CANDIDATES)
     rows, labels = np.divmod(np.argsort(-values, axis=None, kind="stable")[:count], values.shape[1])
     candidates = Detections(prediction.boxes[0].detach().cpu().numpy()[rows], values[rows, labels], labels)
     chosen = nms(candidates.boxes, candidates.scores, labels, settings.iou, settings.nms)
+    chosen = chosen[one_label_each(candidates[chosen], settings)]
     if detection is not None:
         require_range("detection", detection, 0, whole=True)
         if detection >= (found := int((candidates.scores[chosen] > settings.confidence).sum())):
@@ -75,6 +76,5 @@ def grad_cam(
     heat = heat[top : top + height, left : left + width]
     shown = candidates[chosen]
     shown.boxes = view.to_scaled_image(shown.boxes, settings.stride)
-    return Explanation(
-        heat / max(float(heat.max()), 1e-12), merge_views([view], [shown], frame.width, frame.height, settings)
-    )
+    explained = merge_views([view], [shown], frame.width, frame.height, settings)
+    return Explanation(heat / max(float(heat.max()), 1e-12), explained)

@@ -20,13 +20,17 @@ from lightning_det.host import usable_cores
 from lightning_det.machine import CPU, PRECISIONS, TURING_GPU, Machine, choose_device
 
 METADATA_KEY = "lightning_det"
+EXPORT_SUFFIXES = (".onnx", ".xml", ".pt2")
 
 
 class Runtime(Protocol):
     machine: Machine
 
-    def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
-        """[B, H, W, 3] to [B, N, 4] and [B, N, classes]. Rows beyond the best `rows_needed` may be left out."""
+    def __call__(self, batch: np.ndarray, rows_needed: int, above: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """[B, H, W, 3] to [B, N, 4] and [B, N, classes].
+
+        Rows may be left out, unless they are among an image's best `rows_needed` or have a score `above` this.
+        """
 
     def shared_by(self, workers: int) -> AbstractContextManager["Runtime"]:
         """A runtime for this many new threads to call at once."""
@@ -68,7 +72,7 @@ class OnnxRuntime:
     def shared_by(self, workers: int) -> AbstractContextManager[Runtime]:
         return nullcontext(self)
 
-    def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, batch: np.ndarray, rows_needed: int, above: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         images = as_network_input(batch)
         with self.free_slots:
             boxes, scores = self.session.run(None, {"images": images})
@@ -97,7 +101,7 @@ class OpenVinoRuntime:
         shared.model, shared.local = self.compile(self.options | {"NUM_STREAMS": workers}), threading.local()
         return nullcontext(shared)
 
-    def __call__(self, batch: np.ndarray, rows_needed: int) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, batch: np.ndarray, rows_needed: int, above: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         if not hasattr(self.local, "request"):
             self.local.request = self.model.create_infer_request()
         boxes, scores = self.local.request.infer(batch, share_inputs=True).to_tuple()
@@ -142,18 +146,26 @@ def _open_export(path: Path, device: str, precision: str) -> tuple[Runtime, str 
     return runtime, runtime.metadata
 
 
+def _open_checkpoint(path: Path, device: str, precision: str, trust: Collection[str]) -> tuple[Runtime, Description]:
+    import torch
+
+    from lightning_det.checkpoint import load_checkpoint
+    from lightning_det.inference.torch_runtime import TorchRuntime
+
+    checkpoint = load_checkpoint(path)
+    # Building a network draws its first weights, which must not move the host program's random stream.
+    with torch.random.fork_rng(devices=[]):
+        return TorchRuntime.of_detector(checkpoint.detector(trust), device, precision), checkpoint.description
+
+
 def open_runtime(path: Path, device: str, precision: str, trust: Collection[str]) -> tuple[Runtime, Description]:
     require_choice("precision", precision, PRECISIONS)
     if path.is_dir() and (path / "model.xml").exists():
         path /= "model.xml"
     if not path.is_file():
         raise UserError(f"checkpoint: {path} is not a file.")
-    if path.suffix not in (".onnx", ".xml", ".pt2"):
-        from lightning_det.checkpoint import load_checkpoint
-        from lightning_det.inference.torch_runtime import TorchRuntime
-
-        checkpoint = load_checkpoint(path)
-        return TorchRuntime.of_detector(checkpoint.detector(trust), device, precision), checkpoint.description
+    if path.suffix not in EXPORT_SUFFIXES:
+        return _open_checkpoint(path, device, precision, trust)
     if path.suffix != ".xml" and precision not in ("auto", "fp32"):
         raise UserError(f"A {path.suffix} export runs in fp32, not {precision}.")
     try:

@@ -20,6 +20,8 @@ def _require_scales(key: str, scales: Sequence[float]) -> None:
 
 @dataclass(frozen=True)
 class Tiling:
+    """Tiles of at most `size` px that overlap by `overlap` or more, at each of `scales` times the native resolution."""
+
     size: int = 1280
     overlap: int = 64
     scales: Sequence[float] = (1.0, 0.65)
@@ -33,19 +35,23 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Settings:
+    """All that decides which detections a network's output becomes. `settings_for` makes it from a checkpoint."""
+
     image_size: int
     stride: int
     confidence: float = PREDICT_CONFIDENCE
     iou: float = 0.6
     nms: str = "iou"
     classes: Sequence[int] | None = None
+    multi_label: bool = False  # an object may be reported once for each likely class, as scoring wants
     max_candidates: int | None = None
+    complete_above: float | None = None  # `max_candidates` gives way to the candidates above this score
     max_detections: int | None = None
     flip: bool = False
     scales: Sequence[float] = field(default=(1.0,))
     tiling: Tiling | None = None
     batch_size: int | None = None
-    deep_pixels: str = "top_byte"  # as in Description
+    deep_pixels: str = "stretch"  # as in Description
 
     def __post_init__(self) -> None:
         require_range("confidence", self.confidence, 0, 1)

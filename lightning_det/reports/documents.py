@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import io
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 import jinja2
 
 from lightning_det.files import spreadsheet_text
+from lightning_det.outputs import writing
 from lightning_det.reports import comparison_plots
 from lightning_det.reports.comparison import Row, group_rows
 from lightning_det.reports.latency import measure_latency
 from lightning_det.reports.tables import Table, flat_figures, notes_of, tables_of
 
+FILES = ("report.html", "report.csv", "report.md", "report.tex")
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -102,7 +105,23 @@ def _html(title: str, tables: Sequence[Table], notes: Sequence[str], rows: Seque
 
 
 def _csv_cell(value: Any) -> Any:
-    return spreadsheet_text(value) if isinstance(value, str) else round(value, 4) if isinstance(value, float) else value
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return round(value, 4) if isinstance(value, float) else value
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    lines = [{spreadsheet_text(key): _csv_cell(value) for key, value in flat_figures(row).items()} for row in rows]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for line in lines for key in line)))
+    writer.writeheader()
+    writer.writerows(lines)
+    return text.getvalue()
+
+
+def _markdown(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
+    bullets = "\n".join(f"- {markdown_text(note)}" for note in notes)
+    return "\n\n".join([f"# {markdown_text(title)}", bullets, *map(_markdown_table, tables)]) + "\n"
 
 
 def write_report(
@@ -112,28 +131,15 @@ def write_report(
     latency: bool = True,
     trust: Collection[str] = (),
 ) -> None:
+    """Compare the runs in `folders`, in place of an earlier report in `output`."""
     rows = group_rows(folders, baseline)
-    notes = notes_of(rows, measure_latency(rows, trust) if latency else None)
-    tables, title = tables_of(rows), ", ".join(dict.fromkeys(row.first.sweep.get("name", "Runs") for row in rows))
-    output.mkdir(parents=True, exist_ok=True)
-    markdown = "\n\n".join(
-        [
-            f"# {markdown_text(title)}",
-            "\n".join(f"- {markdown_text(note)}" for note in notes),
-            *map(_markdown_table, tables),
-        ]
-    )
-    for suffix, text in {
-        "md": markdown + "\n",
-        "tex": _latex(tables, notes),
-        "html": _html(title, tables, notes, rows),
-    }.items():
-        (output / f"report.{suffix}").write_text(text, "utf-8")
-    lines = [{key: _csv_cell(value) for key, value in flat_figures(row).items()} for row in rows]
-    with (output / "report.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for line in lines for key in line)))
-        writer.writeheader()
-        writer.writerows(lines)
+    with writing(output, "report", FILES) as place:
+        notes = notes_of(rows, measure_latency(rows, trust) if latency else None)
+        tables = tables_of(rows)
+        title = ", ".join(dict.fromkeys(row.first.sweep.get("name", "Runs") for row in rows))
+        texts = _html(title, tables, notes, rows), _csv(rows), _markdown(title, tables, notes), _latex(tables, notes)
+        for name, text in zip(FILES, texts, strict=True):
+            (place.work / name).write_text(text, "utf-8", "backslashreplace", newline="")
     print(
         f"{_markdown_table(tables[0])}\n\nThe report is {output / 'report.html'}, with CSV, "
         "Markdown and LaTeX beside it."

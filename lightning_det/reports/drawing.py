@@ -1,9 +1,9 @@
 """Boxes on images, kept readable when there are hundreds of tiny ones."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from lightning_det.ops.letterbox import resize, scaled_size
+from lightning_det.reports.fonts import class_caption, drawable, font_for, usual_font
 from lightning_det.structures import Detections
 
 PALETTE = [(255, 64, 64), (255, 160, 0), (255, 240, 0), (0, 230, 255), (90, 255, 60)]
@@ -28,19 +29,18 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-@lru_cache(8)
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's DejaVu, which covers far more scripts than Pillow's own font, without importing matplotlib."""
-    spec = find_spec("matplotlib")
-    assert spec and spec.origin
-    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+@lru_cache(16)
+def _font(file: Path, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
 
 
 @lru_cache(4096)
 def _text_tile(text: str, size: int, ink: Colour, paper: Colour) -> np.ndarray:
-    text = " ".join(text.split())[:120]
-    tile = Image.new("RGB", (int(_font(size).getlength(text)) + 6, size * 5 // 4 + 1), paper)
-    ImageDraw.Draw(tile).text((3, 0), text, ink, _font(size))
+    text = drawable(" ".join(text.split())[:120])
+    font = _font(font_for(text) or usual_font(), size)
+    tile = Image.new("RGB", (int(font.getlength(text)) + 6, size * 5 // 4 + 1), paper)
+    # By the baseline, as fonts differ in the room that they leave above it.
+    ImageDraw.Draw(tile).text((3, math.ceil(0.93 * size)), text, ink, font, anchor="ls")
     return np.asarray(tile)
 
 
@@ -61,7 +61,7 @@ def draw_detections(image: np.ndarray, found: Detections, scores: bool = True, l
         return canvas
     taken = boxes
     for index in np.flatnonzero(boxes[:, 2] - boxes[:, 0] >= 3 * size)[:MOST_CAPTIONS]:
-        text = found.class_names[labels[index]] + (f" {found.scores[index]:.2f}" if scores else "")
+        text = class_caption(found.class_names, labels[index]) + (f" {found.scores[index]:.2f}" if scores else "")
         tile = _text_tile(text, size, (0, 0, 0), class_colour(labels[index]))
         x, y = max(0, boxes[index, 0] - 1), boxes[index, 1] - tile.shape[0] - 1
         spot = np.array([x, y, x + tile.shape[1], y + tile.shape[0]])
@@ -70,10 +70,10 @@ def draw_detections(image: np.ndarray, found: Detections, scores: bool = True, l
             taken = np.vstack([taken, spot])
     if min(width, height) >= 256:
         counts = np.bincount(found.labels)
-        for row, label in enumerate(
-            np.argsort(-counts, kind="stable")[: min(MOST_LEGEND_ROWS, np.count_nonzero(counts))].tolist()
-        ):
-            tile = _text_tile(f"{counts[label]} {found.class_names[label]}", size, class_colour(label), BACKDROP)
+        commonest = np.argsort(-counts, kind="stable")[: min(MOST_LEGEND_ROWS, np.count_nonzero(counts))]
+        for row, label in enumerate(commonest.tolist()):
+            text = f"{counts[label]} {class_caption(found.class_names, label)}"
+            tile = _text_tile(text, size, class_colour(label), BACKDROP)
             _paste(canvas, tile, 0, row * tile.shape[0])
     return canvas
 
@@ -96,10 +96,8 @@ def panel(image: np.ndarray, found: Detections, title: str, long_side: int = 960
 
 def sheet(panels: Sequence[np.ndarray], columns: int) -> np.ndarray:
     rows = [panels[start : start + columns] for start in range(0, len(panels), columns)]
-    pitch, tops = (
-        max(item.shape[1] for item in panels) + 4,
-        np.cumsum([0, *(max(item.shape[0] for item in row) + 4 for row in rows)]),
-    )
+    pitch = max(item.shape[1] for item in panels) + 4
+    tops = np.cumsum([0, *(max(item.shape[0] for item in row) + 4 for row in rows)])
     canvas = np.full((tops[-1], pitch * len(rows[0]), 3), BACKDROP, np.uint8)
     for top, row in zip(tops, rows, strict=False):
         for column, item in enumerate(row):

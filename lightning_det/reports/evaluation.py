@@ -1,5 +1,6 @@
 """Scoring a predictor on a split, and what that leaves behind: metrics.json, a table and plots."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from lightning_det.data.records import Dataset
 from lightning_det.files import write_json
 from lightning_det.inference.predictor import Predictor, for_scoring
 from lightning_det.inference.settings import PREDICT_CONFIDENCE
+from lightning_det.metrics.caps import most_objects
 from lightning_det.metrics.curves import mean_or_none
 from lightning_det.metrics.errors import SIZES, ErrorAnalysis, analyse_errors
 from lightning_det.metrics.scoring import Evaluation, evaluate
 from lightning_det.reports.charts import chart, short
 from lightning_det.reports.drawing import as_detections, panel, sheet
+from lightning_det.reports.fonts import class_caption
 
+log = logging.getLogger(__name__)
 COLUMNS = {
     "precision": "P",
     "recall": "R",
@@ -32,14 +36,20 @@ COLUMNS = {
 }
 MOST_CLASSES_PLOTTED = 20
 IMAGES_SHOWN = 4
+PLOTS = ("precision_recall.png", "confusion_matrix.png", "errors.png", "predictions.jpg", "worst_images.jpg")
+
+
+class _Progress(tqdm):
+    monitor_interval = 0  # tqdm's watchdog thread would outlive the call, in someone else's program
 
 
 def score_predictor(predictor: Predictor, dataset: Dataset, name: str) -> Evaluation:
+    """Runs the predictor on the split `name` under the scoring protocol, with its own sizes, tiles and confidence."""
     dataset.adopt_classes(predictor.class_names)
     split = require_labels(dataset, name)
-    predictor = Predictor(predictor.runtime, predictor.class_names, for_scoring(predictor.settings, dataset, name))
-    stream = predictor.stream(split, lambda image: read_image(image.path))
-    detections = list(tqdm(stream, f"Scoring {name}", len(split), unit="image", disable=None))
+    predictor = predictor.with_settings(for_scoring(predictor.settings, dataset, name))
+    stream = predictor.stream(split, lambda image: predictor.read(image.path))
+    detections = list(_Progress(stream, f"Scoring {name}", len(split), unit="image", disable=None))
     return evaluate(dataset, split, detections, predictor.settings.max_detections)
 
 
@@ -64,6 +74,10 @@ def print_figures(figures: dict[str, Any]) -> None:
             )
 
 
+def _name(evaluation: Evaluation, label: int) -> str:
+    return short(class_caption(evaluation.class_names, label))
+
+
 def _commonest_classes(evaluation: Evaluation) -> np.ndarray:
     return np.sort(np.argsort(-evaluation.comparison.object_counts(), kind="stable")[:MOST_CLASSES_PLOTTED])
 
@@ -77,7 +91,7 @@ def _plot_precision_recall(evaluation: Evaluation, path: Path) -> None:
             for row, label in enumerate(labels)
         ]
         lines += axes.plot(recalls, [mean_or_none(column) for column in curves.T], color="black", linewidth=2.5)
-        names = [f"{short(evaluation.class_names[label])} {percent(curves[label].mean())}" for label in labels]
+        names = [f"{_name(evaluation, label)} {percent(curves[label].mean())}" for label in labels]
         axes.legend(
             lines,
             [*names, f"all {percent(mean_or_none(curves))}"],
@@ -96,7 +110,7 @@ def _plot_precision_recall(evaluation: Evaluation, path: Path) -> None:
 
 def _plot_confusion(evaluation: Evaluation, errors: ErrorAnalysis, confidence: float, path: Path) -> None:
     labels = _commonest_classes(evaluation)
-    names = [*(short(evaluation.class_names[label]) for label in labels), "background"]
+    names = [*(_name(evaluation, label) for label in labels), "background"]
     counts = errors.confusion[np.ix_([*labels, -1], [*labels, -1])]
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     with chart(path, (7.5, 7)) as axes:
@@ -148,17 +162,25 @@ def _truth_beside_predictions(evaluation: Evaluation, indices: np.ndarray, confi
     write_image(path, sheet(panels, 2))
 
 
+def evaluation_files(plots: bool) -> list[str]:
+    return ["metrics.json", *(f"plots/{name}" for name in PLOTS if plots)]
+
+
 def write_evaluation(evaluation: Evaluation, split: str, folder: Path, plots: bool = True) -> dict[str, Any]:
+    """Writes `evaluation_files` straight into `folder`, which is the caller's to guard, and prints the figures."""
     confidence = display_confidence(evaluation)
     errors = analyse_errors(evaluation.comparison, confidence)
     figures = {"split": split, **evaluation.figures, "errors": {"confidence": confidence, **errors.by_size}}
     write_json(folder / "metrics.json", figures)
     print_figures(figures)
+    if (densest := most_objects(evaluation.comparison.split)) > (cap := figures["max_detections"]):
+        log.warning("An image has %d objects, and %d detections an image are scored. See max_detections.", densest, cap)
     if plots:
-        _plot_precision_recall(evaluation, folder / "plots/precision_recall.png")
-        _plot_confusion(evaluation, errors, confidence, folder / "plots/confusion_matrix.png")
-        _plot_errors(errors, confidence, folder / "plots/errors.png")
-        _truth_beside_predictions(evaluation, shown_images(evaluation), confidence, folder / "plots/predictions.jpg")
-        worst = np.argsort(-errors.per_image, kind="stable")[:IMAGES_SHOWN]
-        _truth_beside_predictions(evaluation, worst, confidence, folder / "plots/worst_images.jpg")
+        curves, confusion, outcomes, examples, worst = (folder / "plots" / name for name in PLOTS)
+        _plot_precision_recall(evaluation, curves)
+        _plot_confusion(evaluation, errors, confidence, confusion)
+        _plot_errors(errors, confidence, outcomes)
+        _truth_beside_predictions(evaluation, shown_images(evaluation), confidence, examples)
+        most_wrong = np.argsort(-errors.per_image, kind="stable")[:IMAGES_SHOWN]
+        _truth_beside_predictions(evaluation, most_wrong, confidence, worst)
     return figures

@@ -84,6 +84,7 @@ class PredictSettings(InferenceSettings):
     source: str | None
     split: SplitName | None
     confidence: Fraction | None
+    multi_label: bool
     annotate: bool
     formats: list[str]
 
