@@ -6,6 +6,7 @@ import torch
 from torchmetrics.detection import MeanAveragePrecision
 
 from lightning_det.data.records import Dataset, Split
+from lightning_det.metrics import coco, matching
 from lightning_det.metrics.errors import analyse_errors
 from lightning_det.metrics.metric import DetectionMetric
 from lightning_det.metrics.scoring import evaluate
@@ -28,8 +29,11 @@ def noisy_case(crowds):
     return truth(*images, classes=3), detections
 
 
+@pytest.mark.parametrize("objects_a_part", [1000, 4], ids=["whole", "in_parts"])
 @pytest.mark.parametrize("crowds", [0, 0.2])
-def test_the_metric_equals_torchmetrics(crowds):
+def test_the_metric_equals_torchmetrics(crowds, objects_a_part, monkeypatch):
+    monkeypatch.setattr(coco, "OBJECTS_A_PART", objects_a_part)
+    monkeypatch.setattr(matching, "DETECTIONS_A_CHUNK", objects_a_part)
     dataset, detections = noisy_case(crowds)
     reference = MeanAveragePrecision(
         class_metrics=True, rec_thresholds=np.linspace(0, 1, 101).tolist(), backend="pycocotools"

@@ -8,7 +8,7 @@ from lightning_det.data.records import Dataset, Split
 
 USUAL_CAP = 500
 # Scoring keeps weak guesses and several labels a box, so recall levels off only at many detections an object.
-DETECTIONS_AN_OBJECT = 10
+FOR_EACH_OBJECT_OF_THE_DENSEST, FOR_EACH_OBJECT_OF_THE_MEAN = 10, 30
 VISDRONE_DENSEST_IMAGE = 902
 VISDRONE_NAME = re.compile(r"\d{7}_\d{5}_d_\d{7}")
 
@@ -26,7 +26,8 @@ def _is_visdrone(dataset: Dataset, split: Split) -> bool:
 
 
 def detection_cap(dataset: Dataset, split: Split) -> int:
-    """VisDrone's published figures are at 500. Other data gets room for its densest image."""
+    """VisDrone's published figures are at 500. Other data gets room for its images' objects."""
     if _is_visdrone(dataset, split):
         return USUAL_CAP
-    return max(USUAL_CAP, DETECTIONS_AN_OBJECT * most_objects(split))
+    by_mean = FOR_EACH_OBJECT_OF_THE_MEAN * int((~split.ignored).sum()) // len(split)
+    return max(USUAL_CAP, by_mean, FOR_EACH_OBJECT_OF_THE_DENSEST * most_objects(split))

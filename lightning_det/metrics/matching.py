@@ -1,6 +1,6 @@
 """Detections set against the truth, once, for all the protocols and the error analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from lightning_det.structures import Detections
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 LOWEST_IOU = 0.1
-CELLS_A_CHUNK = 2**22
+DETECTIONS_A_CHUNK = 1024
 
 
 def rank_within(groups: np.ndarray) -> np.ndarray:
@@ -21,10 +21,16 @@ def rank_within(groups: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _touching(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    a, b = first.T[:, :, None], np.ascontiguousarray(second.T)
-    rows, columns = np.nonzero((a[0] < b[2]) & (a[2] > b[0]) & (a[1] < b[3]) & (a[3] > b[1]))
-    return rows, columns
+def _touching(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The pairs of boxes that touch. Each strip of `first` along x is compared only with what reaches into it."""
+    order = np.argsort(first[:, 0])
+    for start in range(0, len(order), DETECTIONS_A_CHUNK):
+        strip = order[start : start + DETECTIONS_A_CHUNK]
+        a = first[strip].T[:, :, None]
+        near = np.flatnonzero((second[:, 2] > a[0].min()) & (second[:, 0] < a[2].max()))
+        b = np.ascontiguousarray(second[near].T)
+        rows, columns = np.nonzero((a[0] < b[2]) & (a[2] > b[0]) & (a[1] < b[3]) & (a[3] > b[1]))
+        yield strip[rows], near[columns]
 
 
 class Comparison:
@@ -38,21 +44,16 @@ class Comparison:
         counts = [len(found) for found in detections]
         merged = Detections.concatenate(detections)
         order = np.argsort(-merged.scores, kind="stable")
-        self.boxes, self.scores, self.labels = (
-            merged.boxes[order].astype(np.float64),
-            merged.scores[order],
-            merged.labels[order],
-        )
+        self.boxes = merged.boxes[order].astype(np.float64)
+        self.scores, self.labels = merged.scores[order], merged.labels[order]
         self.images, self.file_order = np.repeat(np.arange(len(split)), counts)[order], order
         self.truth = split.boxes.astype(np.float64)
 
         pairs, rank, first = [np.zeros((2, 0), np.int64)], np.argsort(order), 0
         for index, found in enumerate(detections):
             start, truth = split.starts[index], self.truth[split.starts[index] : split.starts[index + 1]]
-            step = max(1, CELLS_A_CHUNK // max(1, len(truth)))
-            for offset in range(0, len(found), step):
-                rows, columns = _touching(found.boxes[offset : offset + step], truth)
-                pairs.append(np.stack([rank[first + offset + rows], start + columns]))
+            for rows, columns in _touching(found.boxes, truth):
+                pairs.append(np.stack([rank[first + rows], start + columns]))
             first += len(found)
         found_rows, truth_rows = np.concatenate(pairs, 1)
         ious = array_iou(self.boxes.take(found_rows, 0), self.truth.take(truth_rows, 0))

@@ -73,7 +73,11 @@ def suppressors(boxes: np.ndarray, labels: np.ndarray, threshold: float, kind: s
     order = np.argsort(left)
     left, top, bottom = left[order], boxes[order, 1], boxes[order, 1] + slack[order, 1]
     counts = np.searchsorted(left, left + slack[order, 0], side="right") - np.arange(1, len(boxes) + 1)
-    if counts.mean() > CROWDED:
+    # Many neighbours along x may lie far apart along y, as in a large frame of tiny objects. Most of those survive,
+    # so comparing each survivor with all the rest would take minutes.
+    along_x = counts.mean()
+    overlapping = along_x * slack[:, 1].mean() / (float(np.ptp(top)) + slack[:, 1].mean())
+    if along_x > CROWDED and along_x * overlapping > len(boxes):
         return _owners_in_a_crowd(boxes, labels, threshold, kind)
     pairs = []
     for first, second in _neighbour_pairs(counts):
