@@ -72,7 +72,7 @@ def test_an_export_is_refused_before_it_starts(cli):
     assert "model.bin" in cli.refused("export", f"checkpoint={TRAINED}", "format=openvino", "output_dir=out")
 
 
-@pytest.mark.parametrize("name", ["predict", "inspect", "report", "info"])
+@pytest.mark.parametrize("name", ["predict", "inspect", "report"])
 def test_folders_without_a_record_are_known_by_their_content(name, cli):
     words = [word for word in COMMANDS[name][0] if "yolo" not in word]
     cli(*words, "output_dir=out")
@@ -85,7 +85,9 @@ def test_folders_without_a_record_are_known_by_their_content(name, cli):
 
 def test_an_old_evaluation_is_replaced_but_not_a_runs_or_a_report_that_is_the_users(cli):
     Path("out").mkdir()
-    shutil.copyfile("run/metrics.json", "out/metrics.json")
+    for name in ("metrics.json", "model.json"):
+        shutil.copyfile(f"run/{name}", f"out/{name}")
+    cli(*COMMANDS["info"][0], "output_dir=out")
     cli(*COMMANDS["eval"][0], "output_dir=out")
     assert read_json(Path("out/metrics.json"))["images"] == 2
     assert "training run" in cli.refused(*COMMANDS["eval"][0], "output_dir=run")

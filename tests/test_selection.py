@@ -128,7 +128,7 @@ def test_classes_are_matched_by_name_in_a_file_that_lacks_some(network, cli):
     cli("predict", "checkpoint=any", "data.root=set", "split=val", "formats=coco", "output_dir=out")
     ids = {row["category_name"]: row["category_id"] for row in read_json("out/coco_results.json")}
     assert (ids["motor"], ids["van"]) == (1, 2) and len(set(ids.values())) == 4
-    for source in ("checkpoint=any",):
+    for source in ("checkpoint=any", "results=out/coco_results.json"):
         figures = scored(cli, source)
         assert [figures["ap"], figures["per_class"]["van"]["ap"]] == pytest.approx([1, 1])
 

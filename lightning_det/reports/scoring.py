@@ -10,6 +10,7 @@ from lightning_det.data.loading import load_dataset
 from lightning_det.data.records import Dataset
 from lightning_det.inference.predictor import Predictor
 from lightning_det.inference.settings import SCORING_CONFIDENCE
+from lightning_det.inference.splits import dataset_for
 from lightning_det.metrics.scoring import Evaluation
 from lightning_det.reports.evaluation import score_predictor, write_evaluation
 from lightning_det.settings.training import TrainSettings
@@ -50,4 +51,6 @@ def rescore_run(settings: TrainSettings, folder: Path) -> None:
         )
         checkpoint.rest["config"]["postprocess"] = asdict(settings.postprocess)
         checkpoint.save(folder / name)
-    score_run(settings, folder, load_dataset(settings.data, ["val"]), None)
+    score_run(
+        settings, folder, dataset_for(str(folder / runs.BEST), checkpoint.description, settings.data, "val"), None
+    )
