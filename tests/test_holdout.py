@@ -88,6 +88,17 @@ def test_likeness_keeps_renamed_copies_together(name, root):
     assert_apart(root, origins)
 
 
+@pytest.mark.parametrize("flights", [1, 5])
+def test_overlapping_views_with_random_names_stay_together(flights, root):
+    random, places, frames = np.random.default_rng(0), {}, 40 // flights
+    for flight, frame in np.ndindex(flights, frames):
+        ground = landscape(flight, 160 + 24 * frames)
+        add(root, name := f"{random_id(random, 12)}.png", ground[:, 24 * frame : 24 * frame + 160])
+        places[name] = flight * 100 + frame
+    held = sorted(places[name] for name in cut(root)[1])
+    assert held == list(range(held[0], held[0] + 8)) and held[0] % 100 in (0, frames - 8)
+
+
 @pytest.mark.parametrize("in_exif", [False, True])
 def test_capture_times_keep_flights_together(in_exif, root, caplog):
     origins = {}

@@ -12,26 +12,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from lightning_det.data.headers import capture_time
-from lightning_det.data.likeness import FREQUENCIES, NEAR_COPY, alike_pairs, signature
+from lightning_det.data.likeness import NEAR_COPY, NO_PAIRS, SIDE, SIMILAR, alike_pairs, overlapping_pairs, thumbnail
 from lightning_det.data.naming import family_of, natural_order, originals_of, sequence_of, time_in
 from lightning_det.data.records import Split
 from lightning_det.errors import UserError
 from lightning_det.host import usable_cores
 
 log = logging.getLogger(__name__)
-# Correlations from "the same view" to "the same file". In VisDrone and HIT-UAV, two sequences rarely pass the first.
-SIMILAR = 0.7
+# Correlations from "the same view" to "the same file". Within a step, the lowest is tried first.
 LIKENESS_STEPS = ((SIMILAR, 0.9, NEAR_COPY), (0.9995,), (np.inf,))
 MOST_COPIES = 20
 LONGEST_PAUSE_SECONDS = 60
 # As multiples of the wanted number: what is looked for, and what is accepted rather than cut a group.
 CLOSE, FEWEST, MOST = 0.1, 0.6, 1.7
 ATTEMPTS = 24
-NO_PAIRS = np.zeros((0, 2), np.int64)
 
 
 class Grouping(NamedTuple):
@@ -54,40 +52,53 @@ def _in_one_burst(times: np.ndarray) -> np.ndarray:
 
 def _look_at(path: Path) -> tuple[np.ndarray | None, float | None]:
     try:
-        return signature(path), time_in(capture_time(path)) or time_in(path.name)
+        return thumbnail(path), time_in(capture_time(path)) or time_in(path.name)
     except UserError:  # Training names all such images at once.
         return None, None
 
 
+def _graph(pairs: np.ndarray, count: int) -> csr_array:
+    return coo_array((np.ones(len(pairs)), pairs.T), (count, count)).tocsr()
+
+
 class Evidence:
-    """What ties a split's images together."""
+    """What ties a split's images together, each kind as pairs of indices."""
 
     def __init__(self, split: Split) -> None:
         self.names = [image.name for image in split]
         self.originals = originals_of(self.names)
         with ThreadPoolExecutor(usable_cores()) as pool:
-            signatures, times = zip(*pool.map(_look_at, (image.path for image in split)), strict=True)
-        self.all_decode = all(each is not None for each in signatures)
-        blank = np.zeros((FREQUENCIES, FREQUENCIES), np.float32)
-        self.alike, self.likeness = alike_pairs([blank if s is None else s for s in signatures], SIMILAR)
+            pictures, times = zip(*pool.map(_look_at, (image.path for image in split)), strict=True)
+        self.all_decode = all(picture is not None for picture in pictures)
+        thumbnails = np.stack([np.zeros((SIDE, SIDE), np.uint8) if each is None else each for each in pictures])
+        (alike, likeness), overlapping = alike_pairs(thumbnails), overlapping_pairs(thumbnails)
+        self.alike = np.concatenate([alike, overlapping])
+        self.likeness = np.r_[likeness, np.full(len(overlapping), SIMILAR)]
         self.times = np.array([np.nan if time is None else time for time in times])
         self.bursts = _in_one_burst(self.times)
         self.has_times = len(self.bursts) > len(split) / 2
+        sequences = [sequence_of(original) for original in self.originals]
+        # Where names are random ids, only the pictures tell which are one video's.
+        self.has_telling_names = len(set(sequences)) <= len(set(self.originals)) / 2
+        self.sequences = _sharing(sequences)
+        if not self.has_telling_names:
+            self.sequences = np.concatenate([self.sequences, self.alike])
 
     def order(self) -> np.ndarray:
-        """The images as they were taken: by time if all have one, and else by name."""
+        """The images as they were taken: by time if all have one, else by name, or else by their views."""
         keys = [tuple(map(natural_order, names)) for names in zip(self.originals, self.names, strict=True)]
         by_name = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-        return by_name if np.isnan(self.times).any() else by_name[np.argsort(self.times[by_name], kind="stable")]
+        if not np.isnan(self.times).any():
+            return by_name[np.argsort(self.times[by_name], kind="stable")]
+        return by_name if self.has_telling_names else reverse_cuthill_mckee(_graph(self.sequences, len(keys)))
 
     def _groups(self, *ties: np.ndarray) -> np.ndarray:
-        pairs, count = np.concatenate(ties), len(self.originals)
-        return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (count, count)), directed=False)[1]
+        return connected_components(_graph(np.concatenate(ties), len(self.names)), directed=False)[1]
 
     def groupings(self) -> Iterator[Grouping]:
         """From the safest to the finest."""
         copies, bursts = _sharing(self.originals), self.bursts
-        sequences, families = (_sharing([name(each) for each in self.originals]) for name in (sequence_of, family_of))
+        sequences, families = self.sequences, _sharing([family_of(original) for original in self.originals])
         whole = [([families, sequences, bursts], True), ([sequences, bursts], True)]
         whole += [([bursts], False), ([sequences], True)] if self.has_times else []
         in_parts = [([NO_PAIRS], False)]
@@ -164,7 +175,7 @@ def hold_out(split: Split, fraction: float, seed: int) -> list[int]:
 
 def _warn_of_cuts(held: np.ndarray, evidence: Evidence) -> None:
     # Where the times tell flights apart, it is no matter that a camera numbers them all alike.
-    neighbours = evidence.bursts if evidence.has_times else _sharing([sequence_of(each) for each in evidence.originals])
+    neighbours = evidence.bursts if evidence.has_times else evidence.sequences
     if any((held[pairs[:, 0]] != held[pairs[:, 1]]).any() for pairs in (evidence.alike, neighbours)):
         log.warning(
             "The images are too few sequences, or too alike, to hold out only unrelated ones, so scores may flatter "
