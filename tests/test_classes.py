@@ -1,14 +1,17 @@
 """Classes are kept, merged, ignored and matched by name, and other programs' results find their images."""
 
 import json
+import shutil
 
 import pytest
 
+from lightning_det.data.demo import demo_root
 from lightning_det.data.formats.visdrone import CLASS_NAMES as VISDRONE
 from lightning_det.data.loading import load_dataset
 from lightning_det.data.results import read_results
 from lightning_det.errors import UserError
 from tests.datasets import class_of_each_box, coco_file, inspected, picture, voc_pairs, write, yolo_pairs
+from tests.support import TRAINED, read_json
 
 NAMES = ["car", "van", "person", "DontCare"]
 BOXES = [[10 + 30 * place, 10, 30 + 30 * place, 30] for place in range(4)]
@@ -167,3 +170,29 @@ def test_results_for_another_folders_image_or_category_are_not_taken(tmp_path, c
         results_of(result_file(tmp_path, {"image_id": 2, "category_id": 3}), tmp_path / "cars")
     with pytest.raises(UserError, match="no results for any image"):
         results_of(result_file(tmp_path, {"image_id": 9}), tmp_path / "cars")
+
+
+def test_a_detection_in_an_ignored_region_is_no_mistake(root, tmp_path, cli):
+    in_region, on_car = {"bbox": [102, 12, 10, 10], "score": 0.9}, {"bbox": [10, 10, 20, 20]}
+    results = result_file(tmp_path, *({"image_id": 10, **item} for item in (in_region, on_car)))
+    for choice, expected in (("[car]", 1), ("[car,DontCare]", 0.5)):
+        cli(
+            "eval", f"results={results}", f"data.root={root}", f"data.classes={choice}", "output_dir=out", "plots=false"
+        )
+        assert read_json("out/metrics.json")["coco"]["per_class"]["car"]["ap50"] == pytest.approx(expected)
+
+
+def test_predictions_score_alike_on_the_dataset_in_another_class_order(tmp_path, cli):
+    turned = tmp_path / "turned"
+    shutil.copytree(demo_root() / "images/test", turned / "images/test")
+    write(turned / "classes.txt", "person\ntruck\ncar\n")
+    for file in (demo_root() / "labels/test").iterdir():
+        rows = "".join(f"{2 - int(row[0])}{row[1:]}\n" for row in file.read_text().splitlines())
+        write(turned / "labels/test" / file.name, rows)
+    data = f"data.root={turned}", "split=test"
+    cli("predict", f"checkpoint={TRAINED}", *data, "formats=[visdrone,coco]", "annotate=false", "output_dir=found")
+    scores = []
+    for source in (f"checkpoint={TRAINED}", "results=found/visdrone", "results=found/coco_results.json"):
+        cli("eval", source, *data, "output_dir=out", "plots=false")
+        scores.append(read_json("out/metrics.json")["coco"]["ap50"])
+    assert scores[0] > 0.5 and scores[1:] == pytest.approx([scores[0]] * 2, abs=2e-3)

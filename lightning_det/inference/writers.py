@@ -20,6 +20,7 @@ from lightning_det.structures import Detections
 
 FILES = {"json": "detections.json", "csv": "detections.csv", "coco": "coco_results.json"}
 FOLDERS = ("yolo", "visdrone")  # of one text file an image
+CATEGORY_NAMES = "visdrone/classes.txt"  # for `eval`, where the classes are not VisDrone's
 SCORED_FORMATS = ("coco", "visdrone")
 CSV_COLUMNS = ("image", "frame", "x1", "y1", "x2", "y2", "score", "label", "name")
 
@@ -48,6 +49,7 @@ def result_names(formats: Collection[str], sources: Sequence[Source]) -> list[st
     """The files that a ResultWriter will make; for a video's frames, their folder with a closing slash."""
     own = [f"{source.stem}/" if source.is_video else f"{source.stem}.txt" for source in sources]
     names = [name for format, name in FILES.items() if format in ("json", *formats)]
+    names += [CATEGORY_NAMES] if "visdrone" in formats else []
     return names + [f"{format}/{name}" for format in FOLDERS if format in formats for name in own]
 
 
@@ -92,6 +94,9 @@ class ResultWriter(ExitStack):
         for label in range(len(names)):
             self.coco_ids.setdefault(label, highest + label + 1)
         self.visdrone_order = visdrone.CLASS_NAMES if set(names) <= set(visdrone.CLASS_NAMES) else list(names)
+        if "visdrone" in formats and self.visdrone_order != visdrone.CLASS_NAMES:
+            with removed_on_failure(folder / CATEGORY_NAMES) as path:
+                path.write_text("".join(f"{name}\n" for name in names), "utf-8")
         self.json = self.enter_context(closing(_JsonList(folder / FILES["json"])))
         if "coco" in formats:
             self.coco = self.enter_context(closing(_JsonList(folder / FILES["coco"])))

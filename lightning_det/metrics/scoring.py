@@ -27,7 +27,9 @@ class Evaluation:
 def evaluate(dataset: Dataset, split: Split, detections: Sequence[Detections], cap: int | None = None) -> Evaluation:
     """`detections` has one entry an image of the split. Without a `cap`, it follows the data."""
     cap = cap or detection_cap(dataset, split)
-    comparison = Comparison(split, detections, len(dataset.class_names))
+    # VisDrone's published `coco` figures take no notice of its regions to ignore.
+    scored = split if dataset.format == "visdrone" else split.with_regions_as_crowds(len(dataset.class_names))
+    comparison = Comparison(scored, detections, len(dataset.class_names))
     coco, curves = score_coco(comparison, dataset.class_names, cap)
     figures = {"images": len(split), "max_detections": cap, "coco": coco, "yolov5": score_yolov5(comparison, cap)}
     if dataset.format == "visdrone":
