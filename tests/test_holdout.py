@@ -184,6 +184,14 @@ def test_the_stored_split_is_cut_again_whatever_has_changed(root, tmp_path, capl
     assert len(again(tmp_path / "other")) == 1 and "not in this dataset" in caplog.text
 
 
+def test_the_stored_split_is_found_from_the_folder_above(root):
+    for flight, frame in np.ndindex(5, 2):
+        add(root, f"flight{flight}/{frame}.jpg")
+    first = load_dataset({"root": root, "split_seed": 1}, ["val"])
+    again = load_dataset({"root": root.parent}, ["val"], held_out=first.held_out)
+    assert again.held_out == [f"cars/{name}" for name in first.held_out]
+
+
 @pytest.mark.parametrize(
     ("pattern", "seed", "expected"),
     [

@@ -16,7 +16,7 @@ PICTURE = np.zeros((32, 48, 3), np.uint8)
 PICTURE[:16, :16], PICTURE[16:, 32:] = (200, 40, 10), (10, 40, 200)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_size_and_pixels_are_upright(suffix, orientation, tmp_path):
     exif = Image.Exif()
@@ -197,3 +197,15 @@ def test_a_jpegs_thumbnail_and_padding_do_not_give_its_size(tmp_path):
         path.write_bytes(content)
         with pytest.raises(UserError, match="not a readable image"):
             read_header(path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_damaged_exif_data_leaves_size_and_pixels_in_agreement(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "a camera's maker"
+    Image.fromarray(PICTURE).save(path := tmp_path / "a.jpg", exif=exif)
+    content = path.read_bytes()
+    start = content.index(b"Exif") + 6
+    for place, value in np.ndindex(40, 2):
+        path.write_bytes(content[: start + place] + bytes([255 * value]) + content[start + place + 1 :])
+        assert read_header(path)[:2] == read_image(path).shape[1::-1]

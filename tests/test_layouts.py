@@ -83,6 +83,7 @@ def test_yolo_without_a_yaml(images, labels, names, root):
     write(root / names, "car\r\nvan\r\n\r\n")
     write(root / "notes.json", '{"categories": []}')
     write(root / "README.txt", "Labelled in 2024\n")
+    write(root / "other/project/classes.txt", "cat\n")
     write(root / "settings.yaml", "theme: dark\n")
     assert_clean(inspected(root), "yolo", {"train": "abc"})
     assert_clean(inspected(root, format="yolo"), "yolo", {"train": "abc"})
@@ -524,3 +525,9 @@ def test_two_versions_of_an_unsplit_coco_file_are_refused(root):
         coco_file(root / name, [picture(root / "a.jpg").name])
     with pytest.raises(UserError, match=r"result_old\.json: another file"):
         inspected(root)
+
+
+@pytest.mark.parametrize(("name", "split"), [("drone_test", "train"), ("test2017", "test"), ("Val_images", "val")])
+def test_a_yolo_folder_is_a_split_only_if_its_name_says_nothing_else(name, split, tmp_path):
+    yolo_pairs(tmp_path / name, tmp_path / name, "a")
+    assert stems(inspected(tmp_path / name)) == {split: "a"}

@@ -27,6 +27,10 @@ def wording(kind: str, count: int) -> str:
     return f"{count} {_WORDING.get(kind, kind.replace('_', ' '))}"
 
 
+def where(file: str, place: str) -> str:
+    return f"{file}, {place}" if place else file
+
+
 def summarise(findings: Iterable[Finding]) -> list[str]:
     """A line for each kind, with an example."""
     by_kind = defaultdict(list)
@@ -34,7 +38,7 @@ def summarise(findings: Iterable[Finding]) -> list[str]:
         if finding.kind != "unscored_category":
             by_kind[finding.kind].append(finding)
     return [
-        printable(f"{wording(kind, len(items))}: {', '.join(filter(None, items[0][1:]))}{', ...' if items[1:] else ''}")
+        printable(f"{wording(kind, len(items))}{', such as' if items[1:] else ':'} {where(*items[0][1:])}")
         for kind, items in by_kind.items()
     ]
 

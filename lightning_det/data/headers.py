@@ -4,10 +4,11 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from PIL import ExifTags, Image
 
+from lightning_det.data.orientation import SWAPS_SIDES
 from lightning_det.errors import UserError
 
 MAX_PIXELS = 250_000_000
@@ -84,11 +85,18 @@ def _stored(file: BinaryIO) -> _Stored | None:
     return _Stored(*image.size, str(image.format), Image.Image.getexif(image))
 
 
+def _tag(exif: Image.Exif, tag: int, section: int | None = None) -> Any:
+    try:
+        return (exif.get_ifd(section) if section else exif).get(tag)
+    except Exception:  # Damaged EXIF data fails in many ways, and the picture is still good.
+        return None
+
+
 def read_header(path: Path) -> Header:
     with opened(path) as file:
         if stored := _stored(file):
             width, height, format, exif = stored
-            orientation = exif.get(ExifTags.Base.Orientation, 1)
+            orientation = _tag(exif, ExifTags.Base.Orientation) or 1
         else:
             from lightning_det.data.tiffs import stored_size_and_orientation
 
@@ -97,7 +105,7 @@ def read_header(path: Path) -> Header:
         raise UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into parts.")
     if not width * height:
         raise UserError(f"{path}: not a readable image (it has no pixels).")
-    if orientation in (5, 6, 7, 8):
+    if orientation in SWAPS_SIDES:
         width, height = height, width
     return Header(width, height, orientation if orientation in range(1, 9) else 1, format == "JPEG", format)
 
@@ -106,7 +114,7 @@ def capture_time(path: Path) -> str:
     """As the EXIF data has it, such as `2024:05:01 10:00:02`, or empty. The time of a later edit doesn't count."""
     with opened(path) as file:
         if stored := _stored(file):
-            return str(stored.exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal, ""))
+            return str(_tag(stored.exif, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif) or "")
     from lightning_det.data.tiffs import exif_of
 
     return str(exif_of(path).get("DateTimeOriginal", ""))

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from lightning_det.data.depth import to_8_bits
 from lightning_det.data.headers import Header, opened, read_header, with_pillow
+from lightning_det.data.orientation import upright
 from lightning_det.errors import UserError
 
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"})
@@ -36,14 +37,15 @@ def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[P
                 yield Path(parent, name)
 
 
-def _decode(path: Path, flags: int) -> np.ndarray:
+def _decode(path: Path, header: Header, flags: int) -> np.ndarray:
+    """Turned by our reading of the orientation and not OpenCV's, so that pixels and size always agree."""
     try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        image = cv2.imdecode(np.fromfile(path, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     except (OSError, cv2.error) as error:
         raise UserError(f"{path}: the image can't be read ({error}).") from error
     if image is None:
         raise UserError(f"{path}: the image is truncated or damaged.")
-    return image
+    return upright(image, header.orientation)
 
 
 def _three_channels(pixels: np.ndarray) -> np.ndarray:
@@ -55,8 +57,8 @@ def _read_jpeg(path: Path, header: Header, at_least: tuple[int, int] | None) -> 
         # Only exact divisions: a rounded-up size would shift the pixels against their boxes.
         sides = zip(header[:2], at_least or (), strict=True)
         if all(side % factor == 0 and side // factor >= need for side, need in sides):
-            return cv2.cvtColor(_decode(path, flags), cv2.COLOR_BGR2RGB)
-    return _decode(path, cv2.IMREAD_COLOR_RGB)
+            return cv2.cvtColor(_decode(path, header, flags), cv2.COLOR_BGR2RGB)
+    return _decode(path, header, cv2.IMREAD_COLOR_RGB)
 
 
 def read_image(path: Path, at_least: tuple[int, int] | None = None, deep_pixels: str = "stretch") -> np.ndarray:
@@ -74,14 +76,14 @@ def read_image(path: Path, at_least: tuple[int, int] | None = None, deep_pixels:
     if header.format == "AVIF":  # Not every build of OpenCV has it.
         with opened(path) as file:
             return as_rgb(with_pillow(file))
-    pixels = _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    pixels = _decode(path, header, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     return cv2.cvtColor(to_8_bits(pixels, deep_pixels), cv2.COLOR_BGR2RGB)
 
 
 def read_small_grey(path: Path) -> np.ndarray:
     """The quickest look at all of an image: a JPEG comes at an eighth of its size."""
-    if read_header(path).is_jpeg:
-        return _decode(path, cv2.IMREAD_REDUCED_GRAYSCALE_8)
+    if (header := read_header(path)).is_jpeg:
+        return _decode(path, header, cv2.IMREAD_REDUCED_GRAYSCALE_8)
     return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
 
 
@@ -100,9 +102,9 @@ def as_rgb(source: str | os.PathLike[str] | Image.Image | np.ndarray, deep_pixel
     if isinstance(source, str | os.PathLike):
         return read_image(Path(source), deep_pixels=deep_pixels)
     if isinstance(source, Image.Image):
-        upright = ImageOps.exif_transpose(source)
-        is_deep = upright.mode.startswith(("I", "F"))
-        array = np.atleast_3d(np.asarray(upright if is_deep else upright.convert("RGB")))
+        image = ImageOps.exif_transpose(source)
+        is_deep = image.mode.startswith(("I", "F"))
+        array = np.atleast_3d(np.asarray(image if is_deep else image.convert("RGB")))
     else:
         array = _checked_array(source)
     return _three_channels(to_8_bits(array[..., :3], deep_pixels))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -116,15 +115,21 @@ def _names_from(folder: Path, split: Split) -> list[str]:
     return [printable(os.path.relpath(image.path, folder)).replace(os.sep, "/") for image in split]
 
 
+def _ending(name: str, parts: int) -> tuple[str, ...]:
+    return Path(name).with_suffix("").parts[-parts:]
+
+
 def _places_of(stored: Collection[str], names: list[str]) -> list[int]:
-    """If the dataset was converted or is reached by another root since, its images still have their stems."""
-    wanted = set(stored)
-    if places := [place for place, name in enumerate(names) if name in wanted]:
+    """If the dataset was converted or is reached by another root since, its images' paths still end as they did."""
+    exact = set(stored)
+    if places := [place for place, name in enumerate(names) if name in exact]:
         return places
-    stems, wanted = [Path(name).stem for name in names], {Path(name).stem for name in stored}
-    counts = Counter(stems)
-    places = [place for place, stem in enumerate(stems) if stem in wanted and counts[stem] == 1]
-    return places if len(places) == len(stored) else []
+    for parts in range(1, max((name.count("/") + 2 for name in stored), default=0)):
+        endings = {_ending(name, parts) for name in stored}
+        places = [place for place, name in enumerate(names) if _ending(name, parts) in endings]
+        if len(places) == len(stored):
+            return places
+    return []
 
 
 def _cut_validation(dataset: Dataset, folder: Path, settings: DataSettings, held_out: Collection[str]) -> None:
@@ -164,6 +169,8 @@ def version_1_held_out(settings: Settings) -> list[str]:
 
 
 def _report(dataset: Dataset) -> None:
+    if dataset.unnamed_classes:
+        log.info("No file names the classes, so they go by their numbers. A classes.txt names them, one a line.")
     for name, split in dataset.splits.items():
         log.info("%s: %d images, %d boxes", name, len(split), (~split.ignored).sum())
         for line in summarise(split.findings):

@@ -11,6 +11,7 @@ from PIL import TiffImagePlugin
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from lightning_det.data.depth import to_8_bits
+from lightning_det.data.orientation import upright
 from lightning_det.errors import UserError
 
 ORIENTATION_TAG, NODATA_TAG = 274, 42113
@@ -33,16 +34,6 @@ def stored_size_and_orientation(path: Path) -> tuple[int, int, int]:
 def exif_of(path: Path) -> dict[str, Any]:
     with _first_page(path) as page:
         return dict(page.tags.valueof("ExifTag", {}))
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    return pixels
 
 
 def _holds_plain_bands(page: tifffile.TiffPage) -> bool:
@@ -69,4 +60,4 @@ def read_tiff(path: Path, deep_pixels: str) -> np.ndarray:
             pixels = to_8_bits(bands, deep_pixels, page.nodata if NODATA_TAG in page.tags else None)
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels = 255 - pixels
-        return _upright(pixels, page.tags.valueof(ORIENTATION_TAG, 1))
+        return np.atleast_3d(upright(pixels, page.tags.valueof(ORIENTATION_TAG, 1)))

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lightning_det.data.findings import wording
+from lightning_det.data.findings import where, wording
 from lightning_det.data.images import printable, read_image, write_image
 from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
@@ -35,7 +35,7 @@ def print_dataset(summary: Mapping[str, Any]) -> None:
             split[key] and "{p10:.0f}, {median:.0f}, {p90:.0f}".format(**split[key]) for split in splits.values()
         ]
     rows |= {f"  {name}": [split["classes"][name] for split in splits.values()] for name in summary["class_names"]}
-    table = Table("", box=None)
+    table = Table(summary["format"], box=None)
     for name in splits:
         table.add_column(name, justify="right")
     for title, values in rows.items():
@@ -46,7 +46,9 @@ def print_dataset(summary: Mapping[str, Any]) -> None:
             print(f"{name}: {wording(kind, count)}")
             examples = [item for item in split["findings"] if item["kind"] == kind != "unscored_category"]
             for item in examples[:FINDINGS_PRINTED]:
-                print("  " + ", ".join(filter(None, [item["file"], item["place"]])))
+                print(f"  {where(item['file'], item['place'])}")
+            if len(examples) > FINDINGS_PRINTED:
+                print("  and more, all in dataset.json")
         print(*split["undecodable"][:FINDINGS_PRINTED], sep="\n", end="\n" * bool(split["undecodable"]))
     for group in summary["identical_images"][:FINDINGS_PRINTED]:
         print("Identical: " + " = ".join(item["file"] for item in group))

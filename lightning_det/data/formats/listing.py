@@ -60,6 +60,7 @@ class Listing:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.whole_split = split_named_in(Path(root.name)) or "train"  # if nothing inside names one
         self.entries: dict[str, list[Entry]] = defaultdict(list)
         self.findings: dict[str, list[Finding]] = defaultdict(list)
         self._strays: list[Finding] = []
@@ -112,15 +113,14 @@ class Listing:
 
     def _assign_the_rest(self, files: dict[str, dict[tuple[str, str], Entry]]) -> None:
         if not any(files[split] for split in SPLITS):
-            split = split_named_in(Path(self.root.name)) or "train"
-            files[split] = files[UNASSIGNED]
-            self.findings[split] += self.findings[UNASSIGNED]
+            files[self.whole_split] = files[UNASSIGNED]
+            self.findings[self.whole_split] += self.findings[UNASSIGNED]
             return
         self.findings["train"] += self.findings[UNASSIGNED]
         for key, entry in files[UNASSIGNED].items():
             if not any(key in files[split] for split in SPLITS):
                 files["train"][key] = entry
-                self.findings["train"].append(Finding("added_to_train", str(entry.path), "no split names it"))
+                self.findings["train"].append(Finding("added_to_train", str(entry.path)))
 
     def _with_unique_names(self, entries: list[Entry]) -> list[Entry]:
         names = Counter(folded(entry.name) for entry in entries)

@@ -1,6 +1,5 @@
 """YOLO: a text file of normalised rows for each image, with or without a file that describes the dataset."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -8,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lightning_det.data.formats.layout import descend, folded, is_role, split_named_in, words_of
+from lightning_det.data.formats.layout import descend, folded, is_role, split_named_in, split_of_word, words_of
 from lightning_det.data.formats.listing import PICTURE_SUFFIXES, Listing, splits_by_folder
 from lightning_det.data.formats.pairing import Pairing
 from lightning_det.data.formats.reading import Rows, has_yolo_rows, number_rows, read_lines
 from lightning_det.data.formats.yolo_names import (
     NAMES_SUFFIXES,
-    ClassLists,
+    Classes,
     is_names_file,
     names_in_file,
     names_in_yaml,
@@ -31,7 +30,6 @@ from lightning_det.data.images import IMAGE_SUFFIXES, files_below
 from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
 
-log = logging.getLogger(__name__)
 # A normalised box may overhang the image, but not by a whole image.
 LARGEST_NORMALISED = 2
 FILES_SAMPLED = 200
@@ -138,13 +136,15 @@ def _files_around(images: list[Path], root: Path) -> list[Path]:
     return list(dict.fromkeys([*files, *filter(is_names_file, root.iterdir())]))
 
 
-def _class_lists(path: Path, description: dict[str, Any], files: list[Path]) -> ClassLists:
-    stated = description.get("names")
+def _classes(path: Path, description: dict[str, Any], files: list[Path], pairing: Pairing) -> Classes:
+    stated, used = description.get("names"), {file.parent for file in pairing.labels.values()}
+    # The list that train follows gives the order.
+    folders = sorted(used, key=lambda folder: (split_named_in(folder) != "train", folder))
     if isinstance(stated, str) and (file := Locator([path.parent]).find(stated)) and file.is_file():
-        return ClassLists([(file, names_in_file(file))])
+        return Classes.stated(names_in_file(file), folders)
     if stated is not None and path.suffix.lower() in YAML_SUFFIXES:
-        return ClassLists([(path, names_in_yaml(path, description))])
-    return ClassLists((file, names_in_file(file)) for file in files if is_names_file(file))
+        return Classes.stated(names_in_yaml(path, description), folders)
+    return Classes.from_files(list(filter(is_names_file, files)), folders)
 
 
 def _pair(images: list[Path], files: list[Path]) -> Pairing:
@@ -177,20 +177,22 @@ def read(root: Path, wanted: Collection[str]) -> Dataset:
         pairing = _pair(images, files)
     else:
         listing.root = root if root.is_dir() else listing.root
+        # `test2017` is a split, but `drone_test` is somebody's first dataset.
+        if not all(split_of_word(word) or is_role(word) or word.isdigit() for word in words_of(listing.root.name)):
+            listing.whole_split = "train"
         files = list(files_below(listing.root, _SUFFIXES))
         images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
         pairing = _pair(images, files)
         splits = splits_by_folder(images, pairing, listing.root)
 
-    classes, keypoints = _class_lists(path, description, files), "kpt_shape" in description
+    classes, keypoints = _classes(path, description, files, pairing), "kpt_shape" in description
     for split, listed in splits.items():
         listing.add_paired(
-            split, _named(listed), pairing, lambda file: read_labels(file, classes.labels_for(file), keypoints)
+            split, _named(listed), pairing, lambda file: read_labels(file, classes.labels[file.parent], keypoints)
         )
     listing.note_unused((file for file in files if file.suffix.lower() in PICTURE_SUFFIXES), pairing)
     dataset = Dataset("yolo", classes.names, listing.build(wanted), unnamed_classes=not classes.names)
     if dataset.unnamed_classes:
         count = max((split.labels.max(initial=0) for split in dataset.splits.values()), default=0) + 1
         dataset.class_names = [str(label) for label in range(count)]
-        log.info("No file names the classes, so they go by their numbers. A classes.txt names them, one a line.")
     return dataset

@@ -1,9 +1,9 @@
 """A YOLO dataset's class names: from its YAML, from files such as `classes.txt`, or else its numbers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning_det.data.formats.layout import folded
 from lightning_det.data.formats.reading import read_lines
@@ -46,28 +46,29 @@ def names_in_yaml(path: Path, description: dict[str, Any]) -> list[str]:
     return _distinct(path, names)
 
 
-class ClassLists:
-    """LabelImg leaves a list in each folder, and their orders may differ. A label file follows the nearest above it."""
+def _list_for(folder: Path, files: list[Path]) -> list[str]:
+    """LabelImg leaves a list in each folder, and their orders may differ. Labels follow the nearest above them."""
+    near = ([file for file in files if file.parent == above] for above in (folder, *folder.parents))
+    lists = {file: names_in_file(file) for file in next(filter(None, near), files)}
+    longest = max(lists, key=lambda file: len(lists[file]))
+    for file, names in lists.items():
+        if names != lists[longest][: len(names)]:
+            raise UserError(f"{file} and {longest} give different classes for {folder}. Keep one.")
+    return lists[longest]
 
-    def __init__(self, lists: Iterable[tuple[Path, list[str]]]) -> None:
-        self.lists = sorted(lists, key=lambda item: len(item[0].parts))
-        self.names = list(dict.fromkeys(name for _, names in self.lists for name in names))
-        self._labels: dict[Path, list[int]] = {}
 
-    def _names_for(self, folder: Path) -> list[str]:
-        for above in (folder, *folder.parents):
-            if near := [(path, names) for path, names in self.lists if path.parent == above]:
-                break
-        candidates = near or self.lists
-        longest_path, longest = max(candidates, key=lambda item: len(item[1]))
-        for path, names in candidates:
-            if names != longest[: len(names)]:
-                raise UserError(f"{path} and {longest_path} give different classes for {folder}. Keep one.")
-        return longest
+class Classes(NamedTuple):
+    names: list[str]  # empty if no file names them
+    labels: dict[Path, Sequence[int]]  # for each folder of label files, the dataset's label of each class number
 
-    def labels_for(self, label_file: Path) -> list[int]:
-        """The dataset's label for each number in this file."""
-        if (folder := label_file.parent) not in self._labels:
-            named = [self.names.index(name) for name in self._names_for(folder)] if self.lists else None
-            self._labels[folder] = named or list(range(MOST_UNNAMED_CLASSES))
-        return self._labels[folder]
+    @classmethod
+    def stated(cls, names: list[str], folders: Iterable[Path]) -> "Classes":
+        return cls(names, dict.fromkeys(folders, range(len(names) or MOST_UNNAMED_CLASSES)))
+
+    @classmethod
+    def from_files(cls, files: list[Path], folders: Iterable[Path]) -> "Classes":
+        if not files:
+            return cls.stated([], folders)
+        lists = {folder: _list_for(folder, files) for folder in folders}
+        names = list(dict.fromkeys(name for own in lists.values() for name in own)) or names_in_file(files[0])
+        return cls(names, {folder: [names.index(name) for name in own] for folder, own in lists.items()})
