@@ -77,7 +77,7 @@ def build(config: Any, key: str = "model") -> Any:
         return config
     if "_target_" not in config:
         return {name: build(value, f"{key}.{name}") for name, value in config.items()}
-    target = _resolve(str(config["_target_"]))
+    target = _resolve(parse(str, config["_target_"], f"{key}._target_"))
     given = {name: value for name, value in config.items() if name not in ("_target_", "_partial_")}
     arguments = build(typed_arguments(key, target, given), key)
     return partial(target, **arguments) if config.get("_partial_") else target(**arguments)

@@ -8,7 +8,7 @@ from lightning_det.configuration.arguments import Arguments
 from lightning_det.configuration.composing import compose
 from tests.support import TINY, config_of, read_json
 
-FREE_TEXT = ("name", "output_dir", "choices", "own")
+FREE_TEXT = ("name", "output_dir", "resume", "weights", "trust", "choices")
 
 
 def leaves(config, prefix=""):
@@ -28,18 +28,21 @@ def wrong_values(value):
 
 
 def assert_each_is_refused(cli, words, config, skipped=()):
-    tried = 0
+    """With a message that names the setting. Gives the number of values tried."""
+    tried, unclear = 0, []
     for key, value in leaves(config):
         if key in skipped or key.endswith("._partial_"):
             continue
         for wrong in wrong_values(value):
+            tried += 1
             try:
                 message = cli.refused(*words, f"++{key}={wrong}")
             except Exception as error:
-                raise AssertionError(f"{key}={wrong}") from error
-            named = key.rpartition(".")[2].strip("_") in message or wrong.strip("[]") in message
-            assert named or wrong in message, (key, wrong, message)
-            tried += 1
+                unclear.append(f"{key}={wrong} was not refused: {error!r}")
+                continue
+            if key.removesuffix("._target_").rpartition(".")[2] not in message:
+                unclear.append(f"{key}={wrong}: {message}")
+    assert not unclear, "\n".join(unclear)
     return tried
 
 
@@ -53,9 +56,9 @@ def assert_each_is_refused(cli, words, config, skipped=()):
     ],
 )
 def test_each_training_setting_refuses_a_wrong_type(experiment, cli, scenes):
-    words = [*experiment, "data.image_size=64", f"data.root={scenes}", "trainer.max_steps=1", "anchors.fit=never"]
+    words = [*experiment, "data.image_size=64", f"data.root={scenes}", "trainer.max_steps=1", "anchors.generations=0"]
     config = config_of(*words)
-    assert assert_each_is_refused(cli, ["train", *words], config, (*FREE_TEXT, "trust")) > 150
+    assert assert_each_is_refused(cli, ["train", *words], config, FREE_TEXT) > 150
     assert not Path("runs").exists()
 
 

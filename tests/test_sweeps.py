@@ -3,12 +3,17 @@ import os
 import re
 import signal
 import subprocess
+import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import TINY, program, read_json, run_program, stored
+from lightning_det.machine import CPU
+from lightning_det.sweeping import process
+from lightning_det.sweeping.launching import _outer_overrides
+from tests.support import TINY, program, read_json, run_program, settings_of, stored
 from tests.test_models import SWEEPS
 from tests.test_wandb import offline_records
 
@@ -83,11 +88,11 @@ def test_a_killed_sweep_skips_what_finished_and_resumes_the_rest(number, scenes)
         "data.workers=1",
         "output_dir=out",
     )
-    with subprocess.Popen(program(*words), start_new_session=True, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(Path().glob("out/*seed1*/checkpoints/last.ckpt")):
+    with subprocess.Popen(program(*words), start_new_session=True, stdout=subprocess.DEVNULL) as sweep:
+        while sweep.poll() is None and not list(Path().glob("out/*seed1*/checkpoints/last.ckpt")):
             time.sleep(0.02)
-        os.killpg(process.pid, number)
-    assert process.returncode == (-9 if number == signal.SIGKILL else 143)
+        os.killpg(sweep.pid, number)
+    assert sweep.returncode == (-9 if number == signal.SIGKILL else 143)
     assert states(run_program(*words).stdout) == ["finished", "resume"] and report_rows("out")[0]["seeds"] == "2"
 
 
@@ -108,7 +113,9 @@ def test_submitit_local(short):
 
 @slow
 def test_optuna_search(short):
-    run_program("train", "-m", "+sweep=optuna", *TINY, *short, "hydra.sweeper.n_trials=2", "output_dir=out")
+    search = "+sweep=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.storage=sqlite:///study.db"
+    run_program("train", "-m", *search, *TINY, *short, "output_dir=out")
+    assert Path("study.db").stat().st_size
     assert (
         len({read_json(file)["config"]["optimizer"]["lr"] for file in Path("out").glob("*/run.json")})
         == len(report_rows("out"))
@@ -128,3 +135,41 @@ def test_all_seven_sweeps_run_end_to_end(cli, short):
         assert [row["name"].lstrip("'") for row in rows] == [row["name"] for row in sweep["rows"]]
         assert ("test_yolov5_ap50" in rows[0]) == name.startswith("dms")
     assert len(papers) == 7 and seen.count("reuse") >= 14
+
+
+@slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_submitits_warning_saves_the_job_and_reaches_its_own_handler(cli, scenes, monkeypatch):
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    saved_before_requeue = []
+
+    def warn():
+        while not list(Path().glob("out/*/logs/*/metrics.csv")):
+            time.sleep(0.02)
+        os.kill(os.getpid(), signal.SIGUSR2)
+
+    earlier = signal.signal(signal.SIGUSR2, lambda *_: saved_before_requeue.extend(Path("out").rglob("last.ckpt")))
+    threading.Thread(target=warn, daemon=True).start()
+    try:
+        words = *TINY, f"data.root={scenes}", "data.crop_size=32", "data.crops_per_image=9999", "output_dir=out"
+        assert "run it again" in cli.refused("train", "-m", *words)
+    finally:
+        signal.signal(signal.SIGUSR2, earlier)
+    assert len(saved_before_requeue) == 1
+
+
+def test_slurm_jobs_may_be_requeued_unless_the_user_says_how_often():
+    launcher, own = "hydra/launcher=submitit_slurm", "hydra.launcher.max_num_timeout=2"
+    assert "hydra.launcher.max_num_timeout=100" in _outer_overrides([launcher], dry_run=False)[0]
+    assert sorted(_outer_overrides([launcher, own], dry_run=False)[0]) == [own, launcher]
+    assert _outer_overrides([launcher, own], dry_run=True)[0] == []
+
+
+def test_on_windows_a_job_gets_its_ctrl_c_from_the_console_alone(pretend, monkeypatch, tmp_path):
+    pretend(CPU.on("win32"))
+    sent = []
+    monkeypatch.setattr(subprocess.Popen, "send_signal", lambda _, number: sent.append(number))
+    monkeypatch.setattr(process, "_relay_output", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(process.Stopped):
+        process.run_in_process("score", settings_of("output_dir=absent"), tmp_path / "job.log")
+    assert not sent

@@ -35,6 +35,9 @@ class Handler(BaseHTTPRequestHandler):
             },
             "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files},
             "model": {"bucket": None},
+            "project": {"artifact": None},
+            # As if the server had each artifact already.
+            "createArtifact": {"artifact": {"id": "1", "state": "COMMITTED", "artifactSequence": {}}},
         }
         self.answer({"data": data})
 

@@ -10,6 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_det.building import HYDRA_KEYS, typed_arguments
 from lightning_det.errors import UserError
 from lightning_det.importing import locate
+from lightning_det.settings.parsing import parse
 
 
 def _checked(config: Any, key: str) -> Any:
@@ -22,7 +23,8 @@ def _checked(config: Any, key: str) -> Any:
         return config
     if "_target_" in config:
         arguments = {name: value for name, value in config.items() if name not in HYDRA_KEYS}
-        config = config | typed_arguments(key, locate(str(config["_target_"])), arguments)
+        target = locate(parse(str, config["_target_"], f"{key}._target_"))
+        config = config | typed_arguments(key, target, arguments)
     return {name: _checked(value, f"{key}.{name}") for name, value in config.items()}
 
 

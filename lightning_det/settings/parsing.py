@@ -50,6 +50,8 @@ def _wording(annotation: Any) -> str:
         return ", or ".join(map(_wording, arguments))
     if origin in _LISTS:
         return f"a list in square brackets, each item {_wording(arguments[0])}"
+    if origin is collections.abc.Callable:
+        return "a section with a _target_"
     return _PLAIN_NAMES.get(annotation, "a section with settings of its own")
 
 
@@ -127,7 +129,7 @@ def _converted(annotation: Any, value: Any, key: str) -> Any:
     if annotation in _PLAIN_NAMES:
         return _plain(annotation, value)
     if origin in _MAPPINGS or origin is collections.abc.Callable or dataclasses.is_dataclass(annotation):
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or (origin is collections.abc.Callable and "_target_" not in value):
             raise _MismatchError
         if dataclasses.is_dataclass(annotation) and "_target_" not in value:
             return _section(annotation, value, key)

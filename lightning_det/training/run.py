@@ -121,14 +121,15 @@ def run_training(settings: TrainSettings, callbacks: Sequence[lightning.Callback
         clock = _write_history(folder, settings.plots)
         if not (folder / runs.BEST).exists():
             shutil.copyfile(folder / runs.LAST, folder / runs.BEST)
-        metrics = {}
+        evaluation = None
         if trainer.limit_val_batches:
             known = _if_whole(keeping.best_evaluation, len(dataset.splits["val"]))
             evaluation = score_run(settings, folder, dataset, known, str(trainer.strategy.root_device))
-            log_results(logger, evaluation, settings.logger, folder, cost)
-            metrics = read_json(folder / "metrics.json")
         runs.write_record(folder, record | {"finished": True, "epochs": clock["epochs"], "steps": clock["steps"]})
-    return Run(folder, folder / runs.BEST, metrics)
+        # Last, so that an upload that fails leaves a finished run.
+        if evaluation:
+            log_results(logger, evaluation, settings.logger, folder, cost)
+    return Run(folder, folder / runs.BEST, read_json(folder / "metrics.json") if evaluation else {})
 
 
 def train(*overrides: str, callbacks: Sequence[lightning.Callback] = ()) -> Run | None:
