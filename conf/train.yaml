@@ -30,6 +30,12 @@ postprocess:  # for validation, and stored in the checkpoint
   iou: 0.6
   max_detections: null  # scored in an image; by default 500 for VisDrone, and enough for the densest image otherwise
 
+sizing:  # for data.image_size, data.frame_scale, data.crop_size and model.levels where they are `auto`
+  object_size: 24  # the median object is scaled towards this many pixels
+  largest_image: 1344  # which bounds the cost of a frame; far larger frames are cut into tiles
+  least_crop: null  # the recipe's
+  crop: ${sizing.least_crop}
+
 spot_checks:  # cheap validations within the run, for its curves
   count: 0
   images: 16

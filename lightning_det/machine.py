@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import torch
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+# For the commands that never load torch, and so have no Machine.
+IS_WINDOWS = sys.platform == "win32"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def describe(settings: TrainSettings, class_names: Sequence[str]) -> Description
 
 def with_anchors(settings: TrainSettings, dataset: Dataset | None) -> dict[str, Any]:
     """The model settings as plain values, with anchors if the head takes some and has none."""
-    model, data = asdict(settings.model), settings.data
+    model, data = asdict(settings.without_automatic().model), settings.data
     if model["head"].get("anchors", ()) is None:
         sizes = dataset.splits["train"].object_sizes(data.image_size, data.frame_scale) if dataset else None
         # Pinned anchors suit VisDrone's whole frames, and no other scale of it.

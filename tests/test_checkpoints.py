@@ -39,6 +39,34 @@ def test_a_version_1_run_still_scores_reports_and_resumes(cli):
     assert stored("run")["clock"]["epochs"] == epochs + 1 and read_json("run/metrics.json")["coco"]["ap50"] > 0.8
 
 
+def test_a_version_1_run_that_stopped_within_an_epoch_resumes_there(cli):
+    def stop_after_three_batches(content):
+        content["clock"] |= {"batches": 3, "steps": content["clock"]["steps"] + 3}
+        content["callbacks"]["RunKeeper"]["sums"] = {"box": 300.0, "objectness": 0.0, "class": 0.0}
+        content["config"]["data"]["imagesize"] = 1280
+        batches = content["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        batches |= {"current": dict.fromkeys(batches["current"], 3), "is_last_batch": False}
+        content["loops"]["fit_loop"]["epoch_progress"]["current"]["started"] += 1
+
+    words = "trainer.max_epochs=6", "data.train_images=32", "data.val_images=2", "output_dir=run"
+    cli("train", f"resume={altered(stop_after_three_batches)}", *words)
+    rows = stored("run")["callbacks"]["History"]["rows"]
+    assert (len(rows), rows[-1]["step"] - rows[-2]["step"]) == (6, 4)
+    assert rows[-1]["train/box"] == pytest.approx(300 / 4, abs=0.1)
+
+
+def test_a_version_2_run_still_scores_reports_and_resumes(cli):
+    shutil.copytree(STORED_RUN.with_name("run_v2"), "run")
+    assert stored("run")["format_version"] == read_json("run/run.json")["format_version"] == 2
+    expected = read_json("run/metrics.json")["coco"]["ap50"]
+    cli("eval", "checkpoint=run/checkpoints/last.ckpt", "data=demo", "output_dir=out", "plots=false", "precision=fp32")
+    assert read_json("out/metrics.json")["coco"]["ap50"] == pytest.approx(expected, abs=0.005) and expected > 0.3
+    assert "aerial_n" in cli("report", "runs=run", "latency=false")
+    steps = stored("run")["clock"]["steps"]
+    cli("train", "resume=run/checkpoints/last.ckpt", f"trainer.max_steps={steps + 2}")
+    assert stored("run")["clock"]["steps"] == steps + 2 and read_json("run/metrics.json")["coco"]["ap50"] > 0.3
+
+
 def test_a_newer_format_is_refused_by_name():
     with pytest.raises(UserError, match=r"altered\.ckpt has format version 3"):
         load_checkpoint(altered(lambda content: content.update(format_version=3)))

@@ -121,7 +121,7 @@ def test_inspect_counts_finds_leaks_and_advises(cli, tmp_path):
         and summary["anchor_recall"]["pinned"] == 1
     )
     assert {path.name for path in Path("out/plots").iterdir()} == {"statistics.png", "samples.jpg"}
-    assert "neither P2 nor tiling" in cli(
+    assert "enlarged 4.0 times" in cli(
         "inspect", "data=demo", "data.image_size=512", "data.train_images=9", "output_dir=out"
     )
 

@@ -62,7 +62,7 @@ def test_each_training_setting_refuses_a_wrong_type(experiment, cli, scenes):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("command", ["eval", "predict", "export", "explain", "inspect", "report", "dashboard"])
+@pytest.mark.parametrize("command", ["eval", "predict", "export", "explain", "report", "dashboard"])
 def test_each_other_setting_refuses_a_wrong_type(command, cli):
     config = compose(command, Arguments())
     texts = (

@@ -11,8 +11,9 @@ defaults:
 
 model:
   scale: n
-  levels: [3, 4]
+  levels: auto
   head: {convs: 0, negative_bins: 1}
 loss: {class_gain: 2.0}
-data: {image_size: 1024}
+data: {image_size: auto, frame_scale: auto}
+sizing: {largest_image: 1024, crop: auto}
 postprocess: {iou: 0.5}

@@ -8,4 +8,4 @@ defaults:
 model:
   backbone: {name: mobilenetv3_large_100.ra_in1k, pretrained: true, frozen_level: 2}
 optimizer: {backbone_lr_factor: 0.4}
-data: {image_size: 1344}
+sizing: {largest_image: 1344}

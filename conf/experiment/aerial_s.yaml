@@ -6,4 +6,4 @@ defaults:
 
 model:
   backbone: {channels: [128, 256, 512, 768], repeats: [0, 3, 5, 2]}
-data: {image_size: 1440}
+sizing: {largest_image: 1440, object_size: 26}

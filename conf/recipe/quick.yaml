@@ -7,7 +7,10 @@ trainer:
   max_time: "00:00:10:00"
   check_val_every_n_epoch: 1000  # only at the end, so that the time goes into training
 spot_checks: {count: 4}
-data: {crop_size: 192, batch_size: 20}
+sizing: {least_crop: 192}
+data:
+  crop_size: ${sizing.crop}
+  batch_size: 20
 optimizer: {name: muon, lr: 0.005, momentum: 0.95, weight_decay: 0.05}
 schedule:
   warmup_epochs: 0.0

@@ -24,7 +24,7 @@ COMMANDS = {
     ),
     "export": ("Write ONNX, OpenVINO or torch.export files.", "checkpoint=FILE format=onnx", ["export"]),
     "explain": ("Draw Grad-CAM heat maps.", "checkpoint=FILE source=IMAGE", ["explain"]),
-    "inspect": ("Check a dataset and describe it.", "data=yolo data.root=DIR", ["inspect", "data/base"]),
+    "inspect": ("Check a dataset, and judge any settings of `train` on it.", "data.root=DIR", ["data/base"]),
     "info": ("Count a model's parameters and GFLOPs.", "+experiment=smt_yolov5", ["model/base"]),
     "report": ("Compare runs in tables and plots.", "runs=DIR", ["report"]),
     "dashboard": ("Create a Weights & Biases workspace for the runs.", "entity=TEAM", ["dashboard"]),

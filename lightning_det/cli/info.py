@@ -16,12 +16,17 @@ def run(words: Sequence[str]) -> None:
         from lightning_det.building import build_detector
         from lightning_det.checkpoint import without_downloads
         from lightning_det.data.formats import visdrone
-        from lightning_det.data.loading import format_of, load_dataset
+        from lightning_det.data.loading import format_of, load_dataset, require_labels
         from lightning_det.models.cost import measure_cost
         from lightning_det.planning import describe, with_anchors
+        from lightning_det.sizing import choose_sizes
 
-    is_visdrone = format_of(settings.data) == "visdrone" and not settings.data.classes
-    names = visdrone.CLASS_NAMES if is_visdrone else load_dataset(settings.data, ["train"]).class_names
+    # VisDrone's classes and sizes are known, so its figures need no download.
+    names = visdrone.CLASS_NAMES
+    if format_of(settings.data) != "visdrone" or settings.data.classes or (settings.data.root and settings.automatic):
+        dataset = load_dataset(settings.data, [], ["train", "val"])
+        names = dataset.class_names
+        settings = choose_sizes(settings, require_labels(dataset, next(iter(dataset.splits)))).settings
     size = describe(settings, names).image_size
     detector = build_detector(without_downloads(with_anchors(settings, None)), len(names))
     make_loss(settings.loss, detector)

@@ -1,7 +1,6 @@
 """What `inspect` says of a dataset."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,8 @@ from lightning_det.settings.data import AnchorSettings, DataSettings
 TOO_SMALL, TINY = 2, 8
 COMFORTABLE = 16
 LARGEST_SENSIBLE_SIZE = 1536
+NEEDLESS_ENLARGEMENT = 1.5
+NOTABLE_SHARE = 0.15
 
 
 def _quantiles(values: np.ndarray) -> dict[str, float] | None:
@@ -53,35 +54,40 @@ def _describe_split(split: Split, class_names: list[str], sizes: np.ndarray) -> 
     }
 
 
-def _size_advice(split: Mapping[str, Any], image_size: int) -> list[str]:
-    median, frame, tiny = (
-        split["object_size"]["median"],
-        split["image_long_side"]["median"],
-        split["tiny"] / split["boxes"],
-    )
+def _size_advice(split: Split, settings: DataSettings) -> list[str]:
+    """Judges the sizes at which the network would see the objects."""
+    sizes = split.object_sizes(settings.image_size, settings.frame_scale)
+    sides = np.sqrt(sizes.prod(1))
+    median = np.median(sides)
+    scale = np.median(split.scales(settings.image_size, settings.frame_scale))
+    larger = "a larger data.frame_scale" if settings.frame_scale else "a larger data.image_size"
     advice = []
-    if tiny > 0.15:
+    if (tiny := np.mean(sides < TINY)) > NOTABLE_SHARE:
         advice.append(
-            f"{tiny:.0%} of the objects are under {TINY} px: use a larger input, as +experiment=aerial_n does, "
-            "or a model with P2, such as +experiment=yolov5s_p2."
+            f"{tiny:.0%} of the objects are under {TINY} px: use {larger}, or a model with P2, "
+            "such as +experiment=yolov5s_p2."
         )
-    if median < COMFORTABLE and frame > image_size:
-        wanted = round_up(int(min(frame, image_size * COMFORTABLE / median)), 32)
-        if wanted <= LARGEST_SENSIBLE_SIZE:
+    if median < COMFORTABLE and scale < 1:
+        frame = np.median(split.sizes.max(1))
+        wanted = round_up(int(frame * min(1, scale * COMFORTABLE / median)), 32)
+        if wanted <= LARGEST_SENSIBLE_SIZE and not settings.frame_scale:
+            grown = median * wanted / settings.image_size
+            advice.append(f"The median object is {median:.0f} px: data.image_size={wanted} makes it {grown:.0f} px.")
+        if scale <= 0.5:
             advice.append(
-                f"The median object is {median:.0f} px: data.image_size={wanted} makes it "
-                f"{median * wanted / image_size:.0f} px."
-            )
-        if frame >= 2 * image_size:
-            advice.append(
-                f"Frames shrink {frame / image_size:.1f} times: predict with tiling=on, "
+                f"Frames shrink {1 / scale:.1f} times: predict with tiling=on, "
                 "and train on crops with data.frame_scale=1."
             )
-    if split["too_small"]:
+    if scale > NEEDLESS_ENLARGEMENT and median > 2 * COMFORTABLE:
+        advice.append(f"Frames are enlarged {scale:.1f} times, which costs time and adds no detail.")
+    if settings.crop_size and (cut := np.mean(sizes.max(1) > 0.75 * settings.crop_size)) > NOTABLE_SHARE:
         advice.append(
-            f"{split['too_small']} boxes have a side of {TOO_SMALL} px or less, too small to train on at this size."
+            f"{cut:.0%} of the objects hardly fit a crop of {settings.crop_size} px, so they would be learned from "
+            "parts: raise data.crop_size, or make the frames smaller."
         )
-    return advice or [f"The median object is {median:.0f} px, which suits this size: neither P2 nor tiling is needed."]
+    if too_small := int((sizes.min(1) <= TOO_SMALL).sum()):
+        advice.append(f"{too_small} boxes have a side of {TOO_SMALL} px or less, too small to train on at this size.")
+    return advice or [f"The median object is {median:.0f} px, which suits these sizes."]
 
 
 def describe_dataset(dataset: Dataset, settings: DataSettings, anchors: AnchorSettings) -> dict[str, Any]:
@@ -89,7 +95,7 @@ def describe_dataset(dataset: Dataset, settings: DataSettings, anchors: AnchorSe
     sizes = {name: split.object_sizes(size, scale) for name, split in dataset.splits.items()}
     splits = {name: _describe_split(split, dataset.class_names, sizes[name]) for name, split in dataset.splits.items()}
     summary: dict[str, Any] = {"format": dataset.format, "class_names": dataset.class_names}
-    summary |= {"image_size": size, "splits": splits}
+    summary |= {"image_size": size, "frame_scale": scale, "splits": splits}
     summary |= {"anchor_recall": None, "identical_images": identical_across_splits(dataset), "advice": (advice := [])}
     if main := next((name for name in splits if len(sizes[name])), None):
         pinned: Any = np.concatenate(list(anchors.sizes.values())) * size / anchors.at_size if anchors.sizes else None
@@ -112,6 +118,6 @@ def describe_dataset(dataset: Dataset, settings: DataSettings, anchors: AnchorSe
         )
     if "train" in splits and "val" not in splits:
         advice.append("There is no validation split apart from train, so training will hold whole sequences out.")
-    if main and not scale:
-        advice += _size_advice(splits[main], size)
+    if main:
+        advice += _size_advice(dataset.splits[main], settings)
     return summary

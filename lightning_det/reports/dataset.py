@@ -23,13 +23,14 @@ FINDINGS_PRINTED, SAMPLES, MOST_CLASSES = 5, 9, 30
 
 def print_dataset(summary: Mapping[str, Any]) -> None:
     splits = summary["splits"]
+    seen_at = f"scale {summary['frame_scale']}" if summary["frame_scale"] else summary["image_size"]
     rows = {
         key.replace("_", " "): [split[key] for split in splits.values()]
         for key in ("images", "boxes", "background_images")
     }
     for title, key in (
         ("objects an image", "objects_per_image"),
-        (f"object px at {summary['image_size']}", "object_size"),
+        (f"object px at {seen_at}", "object_size"),
     ):
         rows[f"{title}: p10, median, p90"] = [
             split[key] and "{p10:.0f}, {median:.0f}, {p90:.0f}".format(**split[key]) for split in splits.values()
@@ -49,7 +50,8 @@ def print_dataset(summary: Mapping[str, Any]) -> None:
                 print(f"  {where(item['file'], item['place'])}")
             if len(examples) > FINDINGS_PRINTED:
                 print("  and more, all in dataset.json")
-        print(*split["undecodable"][:FINDINGS_PRINTED], sep="\n", end="\n" * bool(split["undecodable"]))
+        for problem in split["undecodable"][:FINDINGS_PRINTED]:
+            print(problem)
     for group in summary["identical_images"][:FINDINGS_PRINTED]:
         print("Identical: " + " = ".join(item["file"] for item in group))
     if recall := summary["anchor_recall"]:
@@ -77,9 +79,7 @@ def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: DataSet
         classes.invert_yaxis()
         classes.set(title="Objects by class")
         classes.legend()
-        sizes.set(
-            xscale="log", title=f"Object size at {settings.image_size} px", xlabel="√area, pixels", ylabel="objects"
-        )
+        sizes.set(xscale="log", title="Object size as the network sees it", xlabel="√area, pixels", ylabel="objects")
         sizes.set_xticks(2 ** np.arange(10), map(str, 2 ** np.arange(10)))
         sizes.minorticks_off()
         crowding.set(title="Objects an image", xlabel="objects", ylabel="images")

@@ -116,8 +116,18 @@ def _departures(row: Row) -> list[str]:
         for split, count in FULL_VISDRONE.items()
         if data[split] != count
     ]
-    found += [f"{row.first.record['ranks']} devices instead of 1"] * (row.first.record["ranks"] > 1)
-    told = ("data.format", "data.train_images", "data.val_images", "model.width", "model.depth")
+    if (ranks := row.first.record["ranks"]) > 1:
+        found.append(f"{ranks} devices instead of 1")
+    told = (
+        "sizing.least_crop",
+        "sizing.crop",
+        "spot_checks.count",
+        "data.format",
+        "data.train_images",
+        "data.val_images",
+        "model.width",
+        "model.depth",
+    )
     changes = {
         key: change for key, change in changes.items() if key not in told and not key.endswith((".width", ".depth"))
     }

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from lightning_det.settings.data import AnchorSettings, DataSettings, ImageSize, Scale
+from lightning_det.settings.data import DataSettings, ImageSize, Scale
 from lightning_det.settings.parsing import Count, Fraction, Whole
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -118,13 +118,6 @@ class ExplainSettings:
     confidence: Fraction
     device: str
     trust: list[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class InspectSettings:
-    output_dir: str | None
-    data: DataSettings
-    anchors: AnchorSettings
 
 
 @dataclass(frozen=True, kw_only=True)

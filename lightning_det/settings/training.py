@@ -4,12 +4,12 @@ A default here is what a stored run that lacks the key was made with.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
 from lightning_det.errors import UserError, require_range
 from lightning_det.settings.commands import Nms, Precision
-from lightning_det.settings.data import AnchorSettings, DataSettings
+from lightning_det.settings.data import AnchorSettings, DataSettings, ImageSize
 from lightning_det.settings.parsing import Amount, Component, Count, Fraction, Range, Whole, parse
 
 Stage = Literal["backbone", "context", "after_context", "neck", "after_neck", "dyhead", "head"]
@@ -88,6 +88,15 @@ class PostprocessSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SizingSettings:
+    object_size: Annotated[float, Range(1)] = 24
+    largest_image: ImageSize = 1344
+    least_crop: ImageSize | None = None
+    crop: Literal["auto"] | ImageSize | None = None  # what a recipe with crops gives data.crop_size
+    reasons: list[str] = field(default_factory=list)  # filled in by the run
+
+
+@dataclass(frozen=True, kw_only=True)
 class SpotCheckSettings:
     count: Whole = 0
     images: Count = 24
@@ -103,6 +112,24 @@ class LoggerSettings:
     group: str | None = None
     offline: bool = False
     checkpoint: bool = False
+
+
+def _with_automatic_apart(config: dict[str, Any]) -> dict[str, Any]:
+    """Each size that is `auto` gets a number, and its key goes into `automatic`."""
+    sizing: SizingSettings = parse(SizingSettings, config.get("sizing", {}), "sizing")
+    meanwhile = {
+        "data.image_size": sizing.largest_image,
+        "data.frame_scale": None,
+        "data.crop_size": sizing.least_crop,
+        "model.levels": [3, 4],
+    }
+    config = config | {"automatic": []}
+    for key, value in meanwhile.items():
+        section, name = key.split(".")
+        if isinstance(config.get(section), dict) and config[section].get(name) == "auto":
+            config[section] = config[section] | {name: value}
+            config["automatic"].append(key)
+    return config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +156,7 @@ class TrainSettings:
     schedule: ScheduleSettings
     augment: AugmentSettings
     postprocess: PostprocessSettings
+    sizing: SizingSettings = field(default_factory=SizingSettings)
     spot_checks: SpotCheckSettings = SpotCheckSettings()
     module: str | Component | None = None
     logger: LoggerSettings
@@ -138,18 +166,31 @@ class TrainSettings:
     sweep: dict[str, Any] | None  # this run's place in its sweep
     choices: list[str] = field(default_factory=list)  # the overrides that chose config files
     own: dict[str, Any] = field(default_factory=dict)  # the user's own top-level keys
+    # The sizes that the data will choose. Until then each holds what suits VisDrone.
+    automatic: list[str] = field(default_factory=list)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "TrainSettings":
         """From plain values, each checked."""
-        known = {field.name for field in fields(cls)} - {"own"}
+        known = {field.name for field in fields(cls)} - {"own", "automatic"}
         ours = {key: value for key, value in config.items() if key in known}
         if isinstance(logger := ours.get("logger"), dict) and "_target_" in logger:
             ours |= {"logger": {}, "trainer": ours["trainer"] | {"logger": logger}}
-        return parse(cls, ours | {"own": {key: value for key, value in config.items() if key not in known}})
+        own = {key: value for key, value in config.items() if key not in known}
+        return parse(cls, _with_automatic_apart(ours) | {"own": own})
+
+    def without_automatic(self) -> "TrainSettings":
+        """With the sizes that it holds now as final."""
+        backbone = self.model.backbone
+        if backbone.get("pooling_window") == "auto":
+            backbone = backbone | {"pooling_window": self.data.crop_size}
+        return replace(self, model=replace(self.model, backbone=backbone), automatic=[])
 
     def as_config(self) -> dict[str, Any]:
         """Plain values, as run folders and checkpoints store them."""
         config = asdict(self)
         own = config.pop("own")
+        for key in config.pop("automatic"):
+            section, name = key.split(".")
+            config[section][name] = "auto"
         return config | own

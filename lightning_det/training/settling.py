@@ -14,6 +14,7 @@ from lightning_det.errors import UserError
 from lightning_det.planning import describe, with_anchors
 from lightning_det.settings.parsing import parse
 from lightning_det.settings.training import ModelSettings, TrainSettings
+from lightning_det.sizing import choose_sizes
 from lightning_det.training.migration import is_version_1
 from lightning_det.training.starting_weights import head_carries_over
 
@@ -57,6 +58,10 @@ def settle(settings: TrainSettings, checks_images: bool) -> Settled:
         dataset.adopt_classes(resumed.description.class_names)
         model = resumed.model
     else:
+        settings, reasons = choose_sizes(settings, dataset.splits["train"])
+        for reason in reasons:
+            log.info("Chose %s", reason)
+        settings = replace(settings, sizing=replace(settings.sizing, reasons=reasons))
         model = with_anchors(settings, dataset)
         if start and settings.anchors.fit == "auto":
             _inherit_anchors(model, start, dataset.class_names)

@@ -1,5 +1,6 @@
 """Any timm model that gives a feature pyramid."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -19,6 +20,10 @@ def _parameters_in_use(body: nn.Module) -> set[str]:
         total = torch.stack([x.sum() for x in body.eval()(torch.zeros(1, 3, 64, 64))]).sum()
         grads = torch.autograd.grad(total, parameters, allow_unused=True)
     return {name for name, grad in zip(names, grads, strict=True) if grad is not None}
+
+
+def _is_not_about_unused_weights(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("Unexpected keys")
 
 
 class _Skipped(nn.Sequential):
@@ -90,7 +95,13 @@ class TimmBackbone(nn.Module):
     def _create(name: str, pretrained: bool, **options: Any) -> Any:
         import timm
 
-        return timm.create_model(name, pretrained=pretrained, features_only=True, **options)
+        # timm warns of the classifier's weights, which a backbone has no use for.
+        builder = logging.getLogger("timm.models._builder")
+        builder.addFilter(_is_not_about_unused_weights)
+        try:
+            return timm.create_model(name, pretrained=pretrained, features_only=True, **options)
+        finally:
+            builder.removeFilter(_is_not_about_unused_weights)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
