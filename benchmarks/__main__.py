@@ -3,12 +3,15 @@
 import argparse
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import Contender, command, ours, peer, race
 from benchmarks.inputs import write_inputs
 from lightning_det.machine import hardware_name, machine_of
+
+ONLY_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str, list[Contender]]:
@@ -56,8 +59,9 @@ def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str,
             peer("Ultralytics", "loader", repeats=repeats, cache=True),
         ],
         "loader_uncached": [
-            ours("ours", "loader", repeats=repeats, cache=False),
-            ours("ours, nearby partners", "loader", repeats=repeats, cache=False, nearby=True),
+            ours("ours, from the file of frames", "loader_on_disk", repeats=repeats),
+            ours("ours, decoding", "loader", repeats=repeats, cache=False),
+            ours("ours, decoding nearby partners", "loader", repeats=repeats, cache=False, nearby=True),
             peer("Ultralytics", "loader", repeats=repeats, cache=False),
         ],
         "loss": [ours("ours", "loss", repeats=repeats), peer("Ultralytics", "loss", repeats=repeats)],
@@ -93,6 +97,10 @@ def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str,
                 postprocess_type="NMS",
                 postprocess_match_metric="IOU",
             ),
+        ],
+        "winograd": [
+            replace(ours(name, "avx2_step", used, repeats=repeats, with_winograd=used), environment=ONLY_AVX2)
+            for name, used in {"with Winograd": True, "oneDNN's convolution": False}.items()
         ],
         "diou_nms": [
             ours("ours, DIoU", "diou_nms", repeats=repeats, reference=str(reference)),

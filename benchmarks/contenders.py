@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,26 +20,30 @@ class Contender:
     name: str
     command: list[str]
     is_ours: bool = True
+    environment: dict[str, str] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
 
     def run(self, work: Path) -> bool:
         """True if the process timed its own repeats."""
-        start = time.perf_counter()
-        done = subprocess.run(
-            self.command, cwd=work, env=os.environ | {"PYTHONPATH": str(REPOSITORY)}, capture_output=True, text=True
-        )
-        elapsed = time.perf_counter() - start
+        # No run gains from the frames that an earlier one has cached.
+        with tempfile.TemporaryDirectory() as cache:
+            environment = {
+                **os.environ,
+                "PYTHONPATH": str(REPOSITORY),
+                "LIGHTNING_DET_CACHE": cache,
+                **self.environment,
+            }
+            start = time.perf_counter()
+            done = subprocess.run(self.command, cwd=work, env=environment, capture_output=True, text=True)
+            elapsed = time.perf_counter() - start
         if done.returncode:
             sys.exit(f"{self.name} failed:\n{done.stdout[-2000:]}{done.stderr[-3000:]}")
         last = done.stdout.splitlines()[-1]
-        self.facts = (
-            json.loads(last)
-            if last.startswith("{")
-            else {"note": last.partition(" in ")[0]}
-            if " objects in " in last
-            else {}
-        )
+        if last.startswith("{"):
+            self.facts = json.loads(last)
+        elif count := re.search(r"\d+ objects", done.stdout):
+            self.facts = {"note": count[0]}
         self.seconds += self.facts.get("seconds", [elapsed])
         return "seconds" in self.facts
 

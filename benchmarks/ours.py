@@ -1,8 +1,11 @@
 """This project's side of the benchmarks that time one part rather than a whole command."""
 
 import itertools
+import math
+import os
 import tarfile
-from dataclasses import asdict
+import time
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +30,7 @@ from lightning_det.host import keep_freed_memory
 from lightning_det.inference.predictor import settings_for
 from lightning_det.inference.torch_runtime import DTYPES, BoxesAndScores, TorchRuntime
 from lightning_det.inference.views import prepare
-from lightning_det.machine import machine_of
+from lightning_det.machine import choices_of, machine_of
 from lightning_det.metrics.scoring import evaluate
 from lightning_det.models import Detector
 from lightning_det.models.blocks.dyhead import DeformableConv
@@ -128,6 +131,46 @@ def loader(repeats: int, cache: bool, nearby: bool = False) -> dict[str, Any]:
     return {"seconds": seconds_of(batches, repeats)}
 
 
+def _forget_pages(frames: Frames) -> None:
+    """As if the file were far larger than the memory: none of it is in the page cache (Linux)."""
+    assert frames.file
+    frames.memory = None
+    with frames.file.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    frames.cache_on_disk(math.inf)
+
+
+def loader_on_disk(repeats: int) -> dict[str, Any]:
+    """Every batch reads its frames from the disk."""
+    keep_freed_memory()
+    split = load_dataset({"format": "yolo", "root": "many"}, ["train"]).splits["train"]
+    samples = FrameSamples(Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, settings_of().augment)
+    cv2.setNumThreads(0)
+    torch.set_num_threads(1)
+    samples.frames.cache_on_disk(math.inf)
+    requests = itertools.cycle(EpochSampler(len(split), 0, lambda: (0, 0, True)))
+
+    def cold_batch() -> float:
+        _forget_pages(samples.frames)
+        start = time.perf_counter()
+        samples.collate([samples[next(requests)] for _ in range(BATCH)])
+        return time.perf_counter() - start
+
+    cold_batch()
+    return {"seconds": [sum(cold_batch() for _ in range(LOADER_BATCHES)) for _ in range(repeats)]}
+
+
+def avx2_step(repeats: int, with_winograd: bool) -> dict[str, Any]:
+    """YOLOv8n's training step in fp32. The caller limits the libraries to AVX2."""
+    keep_freed_memory()
+    settings = settings_of("+experiment=yolov8n")
+    detector = build_detector(asdict(settings.model), 10).to(memory_format=torch.channels_last)
+    criterion, (images, targets) = make_loss(settings.loss, detector), stored_batch("mosaics.pt", 2)
+    with choices_of(replace(machine_of("cpu"), cpu_kernels=with_winograd)):
+        times = seconds_of(lambda: sum(criterion(detector(images), targets).values()).backward(), repeats)
+    return {"seconds": times}
+
+
 def loss(repeats: int) -> dict[str, Any]:
     settings = settings_of("+experiment=yolov8n", "model.levels=[2,3,4,5]")
     images, targets = stored_batch("dense_mosaics.pt", BATCH)
@@ -192,4 +235,9 @@ def tiled(repeats: int, precision: str = "auto") -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    serve({task.__name__: task for task in (smt_step, predict, loader, loss, scoring, diou_nms, tiled)})
+    serve(
+        {
+            task.__name__: task
+            for task in (smt_step, predict, loader, loader_on_disk, avx2_step, loss, scoring, diou_nms, tiled)
+        }
+    )

@@ -26,7 +26,7 @@ _INCIDENTAL = (
     *("name", "output_dir", "resume", "trust", "logger", "plots", "save_minutes"),
     *("sweep", "dry_run", "retrain", "choices"),
 )
-_INCIDENTAL_DATA = ("root", "url", "workers", "cache")
+_INCIDENTAL_DATA = ("root", "url", "workers", "cache", "cache_gb")
 
 
 def fresh_folder(name: str) -> Path:

@@ -191,7 +191,7 @@ def test_a_quick_runs_curves_have_many_points_and_spot_checks_change_nothing():
 )
 def test_the_module_and_each_callback_work_in_a_plain_trainer(make, file, scenes):
     settings = settings_of(*TINY, f"data.root={scenes}", "trainer.max_epochs=2")
-    module, data = Assembly(settings, TrainerPlan.of(settings)).modules(*settle(settings, checks_images=False))
+    module, data = Assembly(settings, TrainerPlan.of(settings)).modules(*settle(settings))
     trainer = lightning.Trainer(max_epochs=-1, callbacks=[make()], accelerator="cpu", enable_progress_bar=False)
     trainer.fit(module, datamodule=data)
     assert module.clock.epochs == 2 and {"train/loss", "val/ap50"} <= trainer.callback_metrics.keys()

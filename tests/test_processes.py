@@ -118,7 +118,7 @@ def test_twenty_kills_lose_no_finished_epoch_and_change_nothing(scenes):
             text=True,
             env=os.environ | {"PYTHONUNBUFFERED": "1"},
         ) as process:
-            next(line for line in process.stdout if line.startswith("Caching"))
+            next(line for line in process.stdout if "Writing to" in line)
             time.sleep(moments.uniform(0, 3 * epoch_seconds))
             process.kill()
             announced = [int(line.split()[1][:-1]) for line in process.stdout if line.startswith("Epoch")]

@@ -3,7 +3,8 @@ classes: null  # [car, van] keeps these; {vehicle: [car, van]} merges; {van: car
 image_size: 640  # the long side that frames are scaled to
 batch_size: 8  # for each device
 workers: auto
-cache: auto  # hold the scaled training images in memory; auto if they take under 30% of what is free
+cache: auto  # the scaled training images: auto keeps them in a file that runs share, true in memory, false not at all
+cache_gb: 40  # the most that all those files take in the cache folder; 0 for none
 ignored_regions: background  # background, or mask to leave them out of the loss
 crop_size: null  # train on crops of this size instead of whole frames
 frame_scale: null  # scale frames by this factor (1 is native) instead, train on crops, and predict in tiles

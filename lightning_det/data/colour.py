@@ -35,7 +35,8 @@ class Transforms:
     def __init__(self, hsv: Sequence[float], extra: Sequence[Any]) -> None:
         self.moves_boxes = not all(isinstance(transform, albumentations.ImageOnlyTransform) for transform in extra)
         boxes = albumentations.BboxParams("pascal_voc", label_fields=["rows"], clip=True) if self.moves_boxes else None
-        self.pipeline = albumentations.Compose([HsvGain(hsv)] * any(hsv) + list(extra), bbox_params=boxes)
+        jitter = [HsvGain(hsv)] if any(hsv) else []
+        self.pipeline = albumentations.Compose([*jitter, *extra], bbox_params=boxes)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         if not self.pipeline.transforms:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from lightning_det.settings.parsing import Count, Fraction, Range, Whole
+from lightning_det.settings.parsing import Amount, Count, Fraction, Range, Whole
 
 MAX_IMAGE_SIZE = 16_384
 ImageSize = Annotated[int, Range(1, MAX_IMAGE_SIZE)]
@@ -23,6 +23,7 @@ class DataSettings:
     batch_size: Count = 8
     workers: Literal["auto"] | Whole = "auto"
     cache: Literal["auto"] | bool = "auto"
+    cache_gb: Amount = 40
     ignored_regions: Literal["background", "mask"] = "background"
     crop_size: ImageSize | None = None
     frame_scale: Scale | None = None

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import lightning
@@ -11,10 +12,12 @@ from torch.utils.data import DataLoader
 
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image
-from lightning_det.data.loading import require_labels
+from lightning_det.data.loading import require_labels, undecodable
 from lightning_det.data.records import Dataset, Split
 from lightning_det.data.sampler import EpochSampler, recent_frames_needed
 from lightning_det.data.samples import CropSamples, FrameSamples
+from lightning_det.errors import UserError
+from lightning_det.files import cache_folder
 from lightning_det.host import available_memory, usable_cores
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import Prepared, prepare
@@ -95,16 +98,43 @@ class DetectionDataModule(lightning.LightningDataModule):
         own_cores = min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE", cores)) // self._trainer.num_devices)
         return self._machine.loader_workers(own_cores)
 
+    def read_images(self, checks: bool) -> None:
+        """Caches the training frames on disk if it may. With `checks`, it names all images that don't decode."""
+        splits = [self.dataset.splits["train"], self.dataset.splits["val"]]
+        if self.settings.cache == "auto" and self.settings.cache_gb:
+            # The check below names the image that stopped it, with any others.
+            with suppress(UserError):
+                self.frames.cache_on_disk(self.settings.cache_gb * 1e9)
+        if self.frames.file:
+            del splits[0]
+        if checks and (problems := [problem for split in splits for problem in undecodable(split)]):
+            raise UserError("\n".join([f"Remove or replace these images ({len(problems)}):", *problems[:20]]))
+
     def setup(self, stage: str) -> None:
+        if self.frames.memory is not None:
+            return
         wanted = self.settings.cache
         if wanted == "auto":
             # Spawned workers would each get a copy.
             is_shared = self._machine.start_method == "fork" or not self._workers()
             needed = self.frames.bytes_needed * self._trainer.num_devices
             wanted = is_shared and needed < CACHE_SHARE_OF_FREE_MEMORY * available_memory()
-        if wanted and self.frames.memory is None:
+        if wanted:
             log.info("Caching the training images in %.2f GiB of memory.", self.frames.bytes_needed / 2**30)
             self.frames.cache()
+
+    def remedy_for_waiting(self) -> str:
+        """What would make batches come faster."""
+        if self.frames.memory is None:
+            needed = math.ceil(self.frames.bytes_needed / 1e9)
+            return (
+                f"Each sample decodes its frames. To cache them, set data.cache=auto data.cache_gb={needed}, with "
+                f"{2 * needed} GB free in {cache_folder()} or in the folder that LIGHTNING_DET_CACHE names."
+            )
+        remedy = f"Raise data.workers, now {self._workers()}, or give the run more cores."
+        if self.frames.file:
+            remedy += f" If {cache_folder()} is on a slow disk, have LIGHTNING_DET_CACHE name a local SSD."
+        return remedy
 
     def _position(self) -> tuple[int, int, bool]:
         """The epoch, the samples of it that were seen, and whether mosaics are still on."""

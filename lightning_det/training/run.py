@@ -48,7 +48,7 @@ class Run:
 
 def _callbacks(settings: TrainSettings, plan: TrainerPlan, folder: Path, keeping: own.RunCheckpoints) -> list[Any]:
     history = own.History(folder / "metrics.csv")
-    callbacks: list[Any] = [own.DivergenceGuard(), history, keeping]
+    callbacks: list[Any] = [own.DivergenceGuard(), history, keeping, own.WaitingNotice()]
     if settings.plots:
         callbacks.append(own.FirstBatchPicture(folder / "plots/train_batch.jpg"))
     if settings.spot_checks.count and settings.trainer.get("limit_val_batches") != 0:
@@ -96,10 +96,11 @@ def run_training(settings: TrainSettings, callbacks: Sequence[lightning.Callback
     plan = TrainerPlan.of(settings)
     plan.callbacks += callbacks
     assembly = Assembly(settings, plan)
-    settings, description, dataset, start = settle(settings, checks_images=writes)
+    settings, description, dataset, start = settle(settings)
     lightning.seed_everything(settings.seed, verbose=False)
     module, data = assembly.modules(settings, description, dataset, start)
     del start
+    data.read_images(checks=writes)
 
     with ExitStack() as stack:
         folder = stack.enter_context(claimed_folder(settings)) if writes else Path()

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_det.checkpoint import Checkpoint, load_checkpoint
-from lightning_det.data.loading import format_of, load_dataset, require_labels, undecodable, version_1_held_out
+from lightning_det.data.loading import format_of, load_dataset, require_labels, version_1_held_out
 from lightning_det.data.records import Dataset
 from lightning_det.description import Description
-from lightning_det.errors import UserError
 from lightning_det.planning import describe, with_anchors
 from lightning_det.settings.parsing import parse
 from lightning_det.settings.training import ModelSettings, TrainSettings
@@ -28,14 +27,13 @@ class Settled(NamedTuple):
     start: Checkpoint | None  # the starting weights
 
 
-def _checked_dataset(settings: TrainSettings, resumed: Checkpoint | None, checks_images: bool) -> Dataset:
+def _labelled_dataset(settings: TrainSettings, resumed: Checkpoint | None) -> Dataset:
     held_out = resumed.description.held_out if resumed else []
     if resumed and is_version_1(resumed.rest):
         held_out = version_1_held_out(settings.data)
     dataset = load_dataset(settings.data, ["train", "val"], held_out=held_out)
-    splits = [require_labels(dataset, name) for name in ("train", "val")]
-    if checks_images and (problems := [problem for split in splits for problem in undecodable(split)]):
-        raise UserError("\n".join([f"Remove or replace these images ({len(problems)}):", *problems[:20]]))
+    for name in ("train", "val"):
+        require_labels(dataset, name)
     return dataset
 
 
@@ -50,10 +48,10 @@ def _inherit_anchors(model: dict[str, Any], start: Checkpoint, class_names: list
         )
 
 
-def settle(settings: TrainSettings, checks_images: bool) -> Settled:
+def settle(settings: TrainSettings) -> Settled:
     resumed = load_checkpoint(settings.resume) if settings.resume else None
     start = load_checkpoint(settings.weights) if settings.weights and not resumed else None
-    dataset = _checked_dataset(settings, resumed, checks_images)
+    dataset = _labelled_dataset(settings, resumed)
     if resumed:
         dataset.adopt_classes(resumed.description.class_names)
         model = resumed.model

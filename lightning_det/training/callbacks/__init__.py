@@ -7,6 +7,7 @@ from lightning_det.training.callbacks.picture import FirstBatchPicture
 from lightning_det.training.callbacks.progress import RunProgress
 from lightning_det.training.callbacks.spot_checks import SpotChecks
 from lightning_det.training.callbacks.stopping import GracefulStop
+from lightning_det.training.callbacks.waiting import WaitingNotice
 
 __all__ = [
     "DivergenceGuard",
@@ -16,4 +17,5 @@ __all__ = [
     "RunCheckpoints",
     "RunProgress",
     "SpotChecks",
+    "WaitingNotice",
 ]
