@@ -4,10 +4,10 @@ Each output folder keeps a record of the files that each command wrote there. A 
 has changed since, is the user's. New results are made in a folder of their own and moved into place when complete.
 """
 
-import hashlib
 import itertools
 import os
 import shutil
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,9 +27,11 @@ Record = dict[str, dict[str, Any] | None]
 
 
 def _fingerprint(file: Path) -> dict[str, Any]:
+    checksum = 0
     with file.open("rb") as content:
-        digest = hashlib.file_digest(content, "sha256").hexdigest()
-    return {"stamp": _stamp(file), "sha256": digest}
+        while block := content.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return {"stamp": _stamp(file), "crc32": checksum}
 
 
 def _stamp(file: Path) -> list[int]:
@@ -39,7 +41,7 @@ def _stamp(file: Path) -> list[int]:
 
 def _is_unchanged(file: Path, fingerprint: dict[str, Any]) -> bool:
     # A copy of the folder has other times, so only the content can settle it.
-    return _stamp(file) == fingerprint["stamp"] or _fingerprint(file)["sha256"] == fingerprint["sha256"]
+    return _stamp(file) == fingerprint["stamp"] or _fingerprint(file)["crc32"] == fingerprint.get("crc32")
 
 
 def _present(folder: Path, names: Iterable[str]) -> set[str]:
@@ -147,9 +149,11 @@ def _move_into_place(work: Path, folder: Path, command: str) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, command: str) -> Iterator[None]:
-    (folder / RECORDS).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / RECORDS / f"{command}.lock")
+def _locked(folder: Path, command: str, is_new: bool) -> Iterator[None]:
+    """The folder, made if need be. If it `is_new` and the command leaves nothing in it, it goes again."""
+    lock_file = folder / RECORDS / f"{command}.lock"
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_file)
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
@@ -158,6 +162,10 @@ def _locked(folder: Path, command: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        if is_new and not _record_file(folder, command).exists():
+            with suppress(OSError):
+                _remove(folder, [f"{RECORDS}/{lock_file.name}"])
+                folder.rmdir()
 
 
 @dataclass
@@ -191,7 +199,7 @@ def writing(
     own = _own_files(folder, command)
     _refuse_users_files(folder, command, names, own)
     _refuse_inputs(folder, own, inputs)
-    with _locked(folder, command):
+    with _locked(folder, command, is_new=not output_dir or not folder.exists()):
         in_place = gradual and not own
         output = Output(folder, folder if in_place else _new_work_folder(folder, command))
         try:

@@ -100,7 +100,8 @@ def test_an_old_evaluation_is_replaced_but_not_a_runs_or_a_report_that_is_the_us
 def test_a_failed_predict_keeps_the_earlier_results_and_a_finished_one_leaves_no_mix(cli):
     put("junk/a.jpg")
     cli.refused("predict", f"checkpoint={TRAINED}", "source=junk", "output_dir=out")
-    assert content("out") == {}
+    cli.refused("eval", "checkpoint=missing.ckpt")
+    assert not Path("out").exists() and not list(Path("runs").iterdir())
     predict(cli, "a.png", "formats=[yolo,csv,coco]", "output_dir=out")
     first = content("out")
     cli.refused("predict", f"checkpoint={TRAINED}", "source=junk", "output_dir=out")

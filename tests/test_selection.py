@@ -67,6 +67,25 @@ def test_an_object_has_one_label_and_a_rider_is_two_objects(options, network):
     assert Predictor.load("any", multi_label=True, **options)(IMAGE).names == ["motor", "people", "car", "van", "van"]
 
 
+@pytest.mark.parametrize(
+    ("names", "bottom", "count"),
+    [
+        (["people", "motor"], 336, 2),  # IoU 0.83
+        (["Motorcycle", "Person"], 336, 2),
+        (["people", "motor"], 331, 1),  # one box
+        (["people", "pedestrian"], 336, 1),
+        (["bicycle", "motor"], 336, 1),
+        (["a", "b"], 336, 1),
+        (["a", "b"], 346, 2),  # IoU 0.65
+    ],
+)
+def test_a_rider_may_overlap_more_than_other_neighbours(names, bottom, count, network):
+    rows = [[300, 300, 320, 330, 0.7, 0, 0, 0], [300, 300, 320, bottom, 0, 0.8, 0, 0]]
+    elsewhere = [[0, 0, 9, 9, 0, 0, 0.9, 0], [50, 0, 59, 9, 0, 0, 0, 0.9]]
+    network([*rows, *elsewhere], Description([*names, "rider", "horse"], 1024, 32))
+    assert len(Predictor.load("any")(IMAGE)) == count + len(elsewhere)
+
+
 def test_fused_passes_give_one_label_too(network):
     network([[492, 100, 532, 130, 0.6, 0.5, 0, 0]])  # in the middle, so that its mirror image is itself
     found = Predictor.load("any", flip=True)(IMAGE)

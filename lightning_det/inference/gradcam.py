@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from lightning_det.errors import UserError, require_choice, require_range
-from lightning_det.inference.merging import merge_views, one_label_each
+from lightning_det.inference.labels import one_label_each
+from lightning_det.inference.merging import merge_views
 from lightning_det.inference.settings import SCORING_CANDIDATES, Settings
 from lightning_det.inference.views import prepare
 from lightning_det.models import Detector

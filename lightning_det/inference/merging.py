@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightning_det.inference.labels import one_label_each
 from lightning_det.inference.seams import join_tiles, whole_in_a_tile
 from lightning_det.inference.settings import Settings
 from lightning_det.inference.views import View
@@ -18,9 +19,6 @@ SMALLEST_CLEAR_SIZE, LARGEST_CLEAR_SIZE = 10.0, 48.0
 WHOLE_FRAME_DECIDES = (24.0, 64.0)
 # Weak sightings add to a fused score, so views report down to this even when the user's threshold is higher.
 VOTING_CONFIDENCE = 0.02
-# Boxes of two classes that overlap by more than this are one object. In VisDrone's labels, 99% of riders overlap
-# their bicycle or motorbike by less.
-ONE_OBJECT_IOU = 0.7
 # Scoring needs weak candidates too, so a limit that would leave no room for them beside the confident ones grows.
 ROOM_FOR_WEAK_CANDIDATES = 3
 
@@ -90,12 +88,6 @@ def _fuse(passes: Sequence[_Pass], settings: Settings) -> Detections:
     sums = np.stack([np.bincount(cluster, shares * side) for side in pooled.boxes.T], 1)
     boxes = sums / np.bincount(cluster, shares)[:, None]
     return Detections(boxes.astype(np.float32), scores.astype(np.float32), fused.labels).best_first()
-
-
-def one_label_each(found: Detections, settings: Settings) -> np.ndarray:
-    """The indices of the detections that are no second opinion on a better one's object, best first."""
-    one_class = np.zeros_like(found.labels)
-    return nms(found.boxes, found.scores, one_class, max(ONE_OBJECT_IOU, settings.iou), settings.nms)
 
 
 def select(found: Detections, settings: Settings) -> Detections:

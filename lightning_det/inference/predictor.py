@@ -20,6 +20,7 @@ from lightning_det.data.records import Dataset
 from lightning_det.description import Description, check_size
 from lightning_det.errors import UserError, suggestion
 from lightning_det.host import usable_cores
+from lightning_det.inference.labels import riders_and_mounts
 from lightning_det.inference.merging import VOTING_CONFIDENCE, decode_view, merge_views
 from lightning_det.inference.runtimes import Runtime, open_runtime
 from lightning_det.inference.settings import SCORING_CANDIDATES, SCORING_CONFIDENCE, Settings, Tiling
@@ -62,7 +63,8 @@ def settings_for(
     if classes is not None:
         wanted = np.ravel(np.array(classes, object))  # one class may be given bare
         labels = [label_of(item, description.class_names) for item in wanted]
-    return replace(settings, tiling=_tiling_for(description, tiling), classes=labels)
+    riders, mounts = riders_and_mounts(description.class_names)
+    return replace(settings, tiling=_tiling_for(description, tiling), classes=labels, riders=riders, mounts=mounts)
 
 
 def for_scoring(settings: Settings, dataset: Dataset, split_name: str) -> Settings:

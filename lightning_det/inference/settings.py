@@ -44,6 +44,8 @@ class Settings:
     nms: str = "iou"
     classes: Sequence[int] | None = None
     multi_label: bool = False  # an object may be reported once for each likely class, as scoring wants
+    riders: Sequence[int] = ()  # labels that may lie on one of the `mounts` and be another object
+    mounts: Sequence[int] = ()
     max_candidates: int | None = None
     complete_above: float | None = None  # `max_candidates` gives way to the candidates above this score
     max_detections: int | None = None
