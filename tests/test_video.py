@@ -111,6 +111,17 @@ def test_the_copy_keeps_its_sound(name, codec, cli):
     assert frames[0].time == pytest.approx(frame_times(copy)[0], abs=0.11)
 
 
+def test_a_video_in_rgb_gets_a_matrix_and_its_tag(cli):
+    with av.open("rgb.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 10, width=33, height=33, pix_fmt="bgr0")
+        stream.codec_context.colorspace, stream.codec_context.color_range = 0, 2
+        picture = av.VideoFrame.from_ndarray(np.full((33, 33, 3), (30, 200, 60), np.uint8), format="rgb24")
+        container.mux([*stream.encode(picture), *stream.encode()])
+    cli("predict", f"checkpoint={TRAINED}", "source=rgb.mkv", "confidence=1", "output_dir=out")
+    (frame,) = read_frames(Path("out/annotated/rgb.mkv.mp4"), print)
+    assert frame.colours[:2] == (5, 1) and frame.pixels[9, 9] == pytest.approx([30, 200, 60], abs=3)
+
+
 def test_sixteen_bit_grey_video_is_stretched():
     counts = np.full((32, 32), 7400, np.uint16)
     counts[:16] = 7600

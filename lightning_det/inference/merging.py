@@ -14,7 +14,7 @@ from lightning_det.ops.nms import nms, suppressors
 from lightning_det.structures import Detections
 
 # A pass's vote counts fully for objects that it sees between these sizes, and falls off with the square beyond them.
-SMALLEST_CLEAR_SIZE, LARGEST_CLEAR_SIZE = 10.0, 48.0
+SMALLEST_CLEAR_SIZE, LARGEST_CLEAR_SIZE = 12.0, 48.0
 # As an object grows between these sizes in the whole frame, the tiles lose their power to lower its score.
 WHOLE_FRAME_DECIDES = (24.0, 64.0)
 # Weak sightings add to a fused score, so views report down to this even when the user's threshold is higher.

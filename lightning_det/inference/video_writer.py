@@ -20,14 +20,14 @@ MUXER_OPTIONS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1
 HEAD_BYTES = 128
 PLAYABLE_SOUND = ("aac", "mp3", "mp3float", "ac3", "eac3", "alac")
 # FFmpeg's numbers for the matrices from RGB to YUV that it can apply, and for the usual range of values.
-MATRICES = {1: "ITU709", 4: "FCC", 5: "ITU601", 6: "ITU601", 7: "SMPTE240M", 9: "BT2020"}
-UNTAGGED, BT601 = 2, 6
+BT709, UNTAGGED, FCC, BT601, BT601_NTSC, SMPTE240M, BT2020 = 1, 2, 4, 5, 6, 7, 9
+MATRICES = (BT709, FCC, BT601, SMPTE240M, BT2020)
 LIMITED_RANGE = 1
 
 
 def _writable(colours: Colours) -> Colours:
     """A source in RGB has no matrix to keep, so its copy is tagged with the one that is used."""
-    if colours.colorspace in (*MATRICES, UNTAGGED):
+    if colours.colorspace in (*MATRICES, BT601_NTSC, UNTAGGED):
         return colours
     return colours._replace(colorspace=BT601, color_range=LIMITED_RANGE)
 
@@ -128,7 +128,7 @@ class VideoWriter:
             self.stream.codec_context.width,
             self.stream.codec_context.height,
             "yuv420p",
-            dst_colorspace=MATRICES.get(self.colours.colorspace, "ITU601"),
+            dst_colorspace=self.colours.colorspace if self.colours.colorspace in MATRICES else BT601,
             dst_color_range=self.colours.color_range or LIMITED_RANGE,
         )
 

@@ -1,6 +1,6 @@
 """Greedy non-maximum suppression by class, with IoU or DIoU.
 
-Tiny boxes overlap few others. A sweep along x finds the few pairs that could pass the threshold, and the
+Tiny boxes overlap few others. A scan along x finds the few pairs that could pass the threshold, and the
 greedy order is then resolved on those pairs alone. There is no time limit: the result is always exact.
 """
 
