@@ -40,6 +40,7 @@ def test_plain_names_stay_plain():
     sources = sources_of("000139.jpg", "1.png", "001.png", "a/x.png", "b/x.png", "clip.mp4", "clip/000001.jpg", "f.MOV")
     assert [source.identifier for source in sources] == [139, "1", "001", "a/x", "b/x", "clip.mp4", "clip/000001", "f"]
     assert [source.copy for source in sources[-3:]] == ["clip.mp4", "clip/000001.jpg", "f.MOV.mp4"]
+    assert sources_of("classes.jpg")[0].stem == "classes.jpg"
 
 
 @pytest.mark.parametrize("pattern", ["survey [north]/*.jpg", "*/day [1]*.jpg", "survey [north]/*[ab].jpg"])

@@ -68,6 +68,7 @@ def _made_distinct(stems: Sequence[str], suffixes: Sequence[str]) -> list[str]:
 
 def _stems(paths: Sequence[Path], names: Sequence[PurePosixPath]) -> list[str]:
     claims = Counter(key for name in names for key in {str(name).lower(), str(name.with_suffix("")).lower()})
+    claims["classes"] += 1  # among result files, classes.txt names the classes
     folders = {str(folder).lower() for name in names for folder in name.parents}
     stems = []
     for path, name in zip(paths, names, strict=True):
