@@ -167,7 +167,9 @@ def avx2_step(repeats: int, with_winograd: bool) -> dict[str, Any]:
     detector = build_detector(asdict(settings.model), 10).to(memory_format=torch.channels_last)
     criterion, (images, targets) = make_loss(settings.loss, detector), stored_batch("mosaics.pt", 2)
     with choices_of(replace(machine_of("cpu"), cpu_kernels=with_winograd)):
-        times = seconds_of(lambda: sum(criterion(detector(images), targets).values()).backward(), repeats)
+        times = seconds_of(
+            lambda: torch.autograd.backward(list(criterion(detector(images), targets).values())), repeats
+        )
     return {"seconds": times}
 
 
