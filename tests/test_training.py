@@ -212,6 +212,14 @@ def test_a_second_run_overwrites_nothing(train, cli, scenes):
     assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
 
 
+@pytest.mark.parametrize("name", ["config.yaml", "plots/curves.png", "test/metrics.json", "run.json"])
+def test_a_run_overwrites_no_file_of_the_users(name, train):
+    (file := Path("mine", name)).parent.mkdir(parents=True)
+    file.write_text("mine")
+    train("trainer.max_epochs=1", "output_dir=mine", fails=True)
+    assert file.read_text() == "mine" and "mine" in train.printed
+
+
 def test_weights_of_another_class_count_load_where_they_match(train, cli):
     train("trainer.max_epochs=1", "output_dir=ten")
     start = []

@@ -116,4 +116,4 @@ def write_image(path: Path, image: np.ndarray) -> None:
         Image.fromarray(image).save(path)
         return
     suffix = ".jpg" if path.suffix.lower() in JPEG_SUFFIXES else path.suffix
-    cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tofile(path)
+    path.write_bytes(cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].data)

@@ -16,6 +16,7 @@ from lightning_det.data.records import Dataset
 from lightning_det.errors import UserError
 from lightning_det.reports.charts import chart, short
 from lightning_det.reports.drawing import as_detections, panel, sheet
+from lightning_det.reports.fonts import class_caption
 from lightning_det.settings.data import DataSettings
 
 FINDINGS_PRINTED, SAMPLES, MOST_CLASSES = 5, 9, 30
@@ -75,7 +76,8 @@ def plot_dataset(dataset: Dataset, summary: Mapping[str, Any], settings: DataSet
             sides = np.sqrt(split.object_sizes(settings.image_size, settings.frame_scale).prod(1))
             sizes.hist(sides.clip(1, 512), np.geomspace(1, 512, 37), histtype="step")
             crowding.hist(np.bincount(split.image_of_row[~split.ignored], minlength=len(split)), 30, histtype="step")
-        classes.set_yticks(range(len(names)), map(short, names))
+        captions = [class_caption(dataset.class_names, dataset.class_names.index(name)) for name in names]
+        classes.set_yticks(range(len(names)), map(short, captions))
         classes.invert_yaxis()
         classes.set(title="Objects by class")
         classes.legend()
