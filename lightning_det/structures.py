@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 IGNORE_MASK_STRIDE = 4
+NO_TRACK = -1
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class Detections:
     scores: np.ndarray  # [N] float32
     labels: np.ndarray  # [N] int64
     class_names: Sequence[str] = ()
+    tracks: np.ndarray | None = None  # [N] int64 in a tracked video: each object's id, or NO_TRACK
 
     @classmethod
     def empty(cls, class_names: Sequence[str] = ()) -> Detections:
@@ -110,7 +112,8 @@ class Detections:
         return len(self.scores)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Detections:
-        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], self.class_names)
+        tracks = None if self.tracks is None else self.tracks[rows]
+        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], self.class_names, tracks)
 
     @property
     def names(self) -> list[str]:
@@ -124,5 +127,9 @@ class Detections:
         supervision = import_extra("supervision", "supervision")
 
         return supervision.Detections(
-            xyxy=self.boxes, confidence=self.scores, class_id=self.labels, data={"class_name": np.array(self.names)}
+            xyxy=self.boxes,
+            confidence=self.scores,
+            class_id=self.labels,
+            tracker_id=self.tracks,
+            data={"class_name": np.array(self.names)},
         )

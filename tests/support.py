@@ -1,5 +1,6 @@
 """Small datasets, models and commands that the tests share."""
 
+import csv
 import json
 import os
 import subprocess
@@ -168,6 +169,11 @@ def write_as(format, dataset, root):
 
 def read_json(path):
     return json.loads(Path(path).read_text())
+
+
+def rows_of(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def program(*words):

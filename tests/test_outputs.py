@@ -79,6 +79,7 @@ def test_folders_without_a_record_are_known_by_their_content(name, cli):
     shutil.rmtree(Path("out", RECORDS))
     put("out/annotated/holiday.jpg")
     before = content("out")
+    Path("out/counts.csv").unlink(missing_ok=True)  # version 0.1.0 wrote none
     cli(*words, "output_dir=out")
     assert content("out").keys() == before.keys()
 
@@ -110,7 +111,7 @@ def test_a_failed_predict_keeps_the_earlier_results_and_a_finished_one_leaves_no
     put("out/yolo/classes.txt")
     write_image(Path("b.png"), SCENE)
     predict(cli, "b.png", "output_dir=out")
-    assert content("out").keys() == {"detections.json", "annotated/b.png", "yolo/classes.txt"}
+    assert content("out").keys() == {"detections.json", "counts.csv", "annotated/b.png", "yolo/classes.txt"}
 
 
 def test_a_stopped_result_lies_beside_the_earlier_one_until_another_is_complete():

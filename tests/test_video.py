@@ -165,6 +165,7 @@ def test_a_signal_leaves_valid_json_and_a_video_that_plays(name, long_clip, cli)
     write_clip("short.mp4", [SCENE] * 2)
     cli(*words, "source=short.mp4")
     assert sorted(path.name for path in Path("out").rglob("[!.]*.*") if ".lightning-det" not in path.parts) == [
+        "counts.csv",
         "detections.json",
         "short.mp4",
     ]

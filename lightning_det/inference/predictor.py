@@ -7,9 +7,11 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,16 +20,22 @@ from lightning_det.data import records
 from lightning_det.data.images import as_rgb
 from lightning_det.data.records import Dataset
 from lightning_det.description import Description, check_size
-from lightning_det.errors import UserError, suggestion
+from lightning_det.errors import UserError, require_range, suggestion
 from lightning_det.host import usable_cores
+from lightning_det.inference.geotags import is_raster
 from lightning_det.inference.labels import riders_and_mounts
 from lightning_det.inference.merging import VOTING_CONFIDENCE, decode_view, merge_views
 from lightning_det.inference.runtimes import Runtime, open_runtime
 from lightning_det.inference.settings import SCORING_CANDIDATES, SCORING_CONFIDENCE, Settings, Tiling
 from lightning_det.inference.views import Prepared, prepare
+from lightning_det.inference.windows import Progress, detect_in_raster
 from lightning_det.metrics.caps import detection_cap
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.structures import Detections
+
+if TYPE_CHECKING:
+    from lightning_det.inference.rasters import Raster
+    from lightning_det.inference.video import Frame
 
 Item = TypeVar("Item")
 Finish = Callable[[Any, np.ndarray, Detections], Any]
@@ -64,7 +72,11 @@ def settings_for(
         wanted = np.ravel(np.array(classes, object))  # one class may be given bare
         labels = [label_of(item, description.class_names) for item in wanted]
     riders, mounts = riders_and_mounts(description.class_names)
-    return replace(settings, tiling=_tiling_for(description, tiling), classes=labels, riders=riders, mounts=mounts)
+    raster_tiling = _tiling_for(description, True if tiling is None else tiling)
+    if settings.ground_resolution is not None and raster_tiling is None:
+        raise UserError("ground_resolution needs tiles: with tiling=off, a raster is shrunk to the model's input size.")
+    settings = replace(settings, tiling=_tiling_for(description, tiling), raster_tiling=raster_tiling)
+    return replace(settings, classes=labels, riders=riders, mounts=mounts)
 
 
 def for_scoring(settings: Settings, dataset: Dataset, split_name: str) -> Settings:
@@ -97,6 +109,10 @@ def _only_detections(item: object, image: np.ndarray, found: Detections) -> Dete
     return found
 
 
+def _raise(error: UserError) -> None:
+    raise error
+
+
 def _read_or_error(item: Item, read: Callable[[Item], np.ndarray]) -> np.ndarray | UserError:
     try:
         return read(item)
@@ -109,6 +125,7 @@ class Predictor:
 
     Called with a path, a PIL image or an RGB array, it gives that image's `Detections`: `boxes` as x1, y1, x2, y2 in
     the pixels of the upright image, with `scores`, `labels` and `names`, best first. A list of images gives a list.
+    The path of a georeferenced raster, of any size, is read in windows.
     """
 
     def __init__(self, runtime: Runtime, class_names: Sequence[str], settings: Settings) -> None:
@@ -126,7 +143,7 @@ class Predictor:
         """From a checkpoint, an export or a YOLOv5 `.pt`. `trust` names your own modules that it may import.
 
         Options: confidence, iou, nms, classes, multi_label, image_size, batch_size, max_detections, max_candidates,
-        flip, scales and tiling. docs/inference.md has their defaults.
+        flip, scales, tiling and ground_resolution. docs/inference.md has their defaults.
         """
         return cls.load_described(path, device, precision, trust, **options)[0]
 
@@ -143,12 +160,52 @@ class Predictor:
 
     def read(self, image: Any) -> np.ndarray:
         """An image as 8-bit RGB, by the rule that the network was trained with."""
+        if self.settings.ground_resolution is not None:
+            raise UserError("ground_resolution needs the path of a georeferenced raster, and the `maps` extra.")
         return as_rgb(image, self.settings.deep_pixels)
 
     def __call__(self, images: Any) -> Any:
-        if not isinstance(images, list | tuple):
+        if isinstance(images, list | tuple):
+            found: list[Detections] = []
+            for are_rasters, run in itertools.groupby(images, is_raster):
+                detect_each = partial(map, self) if are_rasters else partial(self.stream, read=self.read)
+                found += detect_each(run)
+            return found
+        if not is_raster(images):
             return self.detect([prepare(self.read(images), self.settings)])[0]
-        return list(self.stream(images, self.read))
+        from lightning_det.inference.rasters import opened_raster
+
+        with opened_raster(Path(images), self.settings.deep_pixels) as raster:
+            return self.detect_raster(raster)
+
+    def detect_raster(self, raster: Raster, progress: Progress = iter) -> Detections:
+        """One window at a time, however many cores there are, which bounds the memory."""
+        in_window = replace(self.settings, tiling=self.settings.raster_tiling, ground_resolution=None)
+        found = detect_in_raster(raster, self.with_settings(in_window), self.settings, progress)
+        return replace(found, class_names=self.class_names)
+
+    def video(
+        self,
+        path: str | os.PathLike[str],
+        track: bool = False,
+        frame_stride: int = 1,
+        on_error: Callable[[UserError], None] = _raise,
+    ) -> Generator[tuple[Frame, Detections], None, None]:
+        """Every `frame_stride`-th frame, with its `pixels`, `number` and `seconds`, and its detections.
+
+        With `track`, their `tracks` hold each object's id, or -1. Give `on_error` to go on after a damaged frame.
+        """
+        from lightning_det.inference import tracking
+        from lightning_det.inference.video import read_frames
+
+        require_range("frame_stride", frame_stride, 1, whole=True)
+        frames = read_frames(Path(path).expanduser(), on_error, self.settings.deep_pixels, frame_stride)
+        predictor = self.with_settings(tracking.with_faint_boxes(self.settings)) if track else self
+        with closing(predictor.stream(frames, lambda frame: self.read(frame.pixels), lambda *parts: parts)) as seen:
+            if track:
+                yield from (one[:2] for one in tracking.track(seen, self.settings.confidence, frame_stride))
+            else:
+                yield from ((frame, found) for frame, _, found in seen)
 
     def _batch_size(self, pixels: int) -> int:
         return self.settings.batch_size or min(64, max(1, self.runtime.machine.batch_pixels // pixels))

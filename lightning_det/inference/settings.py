@@ -52,6 +52,8 @@ class Settings:
     flip: bool = False
     scales: Sequence[float] = field(default=(1.0,))
     tiling: Tiling | None = None
+    raster_tiling: Tiling | None = None  # takes the place of `tiling` for a georeferenced raster
+    ground_resolution: float | None = None  # the metres a pixel that such a raster is resampled to
     batch_size: int | None = None
     deep_pixels: str = "stretch"  # as in Description
 
@@ -60,6 +62,8 @@ class Settings:
         require_range("iou", self.iou, 0, 1)
         require_choice("nms", self.nms, NMS_KINDS)
         _require_scales("tta.scales", self.scales)
+        if self.ground_resolution is not None:
+            require_range("ground_resolution", self.ground_resolution, 1e-5, 1000)
         for name in ("max_candidates", "max_detections", "batch_size"):
             if getattr(self, name) is not None:
                 require_range(name, getattr(self, name), 1, whole=True)

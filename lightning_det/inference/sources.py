@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lightning_det.data.images import IMAGE_SUFFIXES, files_below
 from lightning_det.errors import UserError
+from lightning_det.inference.geotags import is_raster
 from lightning_det.outputs import results_in
 
 VIDEO_SUFFIXES = frozenset(
@@ -31,6 +32,7 @@ class Source(NamedTuple):
     stem: str  # for its result files: the name without its suffix, unless another file would then share it
     copy: str  # the name of its annotated copy
     identifier: int | str  # for COCO results
+    is_raster: bool  # read in windows, with its georeferencing
 
     @property
     def is_video(self) -> bool:
@@ -79,7 +81,9 @@ def _stems(paths: Sequence[Path], names: Sequence[PurePosixPath]) -> list[str]:
     return _made_distinct(stems, [""] * len(stems))
 
 
-def _copy_suffix(path: Path) -> str:
+def _copy_suffix(path: Path, is_raster: bool) -> str:
+    if is_raster and path.suffix.lower() == ".jp2":
+        return ".tif"
     if _is_video(path):
         return ".mp4"
     return path.suffix if path.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
@@ -96,10 +100,11 @@ def named_sources(files: Iterable[tuple[Path, str, str | None]]) -> list[Source]
     paths, names, own_ids = zip(*files, strict=True)
     inside = [_below(name) for name in names]
     stems = _stems(paths, inside)
-    suffixes = [_copy_suffix(path) for path in paths]
+    rasters = [is_raster(path) for path in paths]
+    suffixes = list(map(_copy_suffix, paths, rasters))
     copies = _made_distinct([str(name).removesuffix(end) for name, end in zip(inside, suffixes, strict=True)], suffixes)
     identifiers = _identifiers([own or stem for own, stem in zip(own_ids, stems, strict=True)])
-    return [Source(*row) for row in zip(paths, names, stems, copies, identifiers, strict=True)]
+    return [Source(*row) for row in zip(paths, names, stems, copies, identifiers, rasters, strict=True)]
 
 
 def _media_suffixes() -> set[str]:

@@ -29,6 +29,10 @@ class Frame(NamedTuple):
     rate: Fraction
     colours: Colours
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
 
 @contextmanager
 def opened_video(path: Path) -> Iterator[Any]:
@@ -82,8 +86,10 @@ def _decoded(container: Any, stream: Any) -> Iterator[Any]:
         yield from (None for _ in awaited)
 
 
-def read_frames(path: Path, on_error: Callable[[UserError], None], deep_pixels: str = "stretch") -> Iterator[Frame]:
-    """The frames that decode. `on_error` is told of each that doesn't, and of a file that can't be read to its end."""
+def read_frames(
+    path: Path, on_error: Callable[[UserError], None], deep_pixels: str = "stretch", step: int = 1
+) -> Iterator[Frame]:
+    """Every `step`-th frame. `on_error` is told of each damaged one, and of a file that can't be read to its end."""
     number = 0
     try:
         with opened_video(path) as container:
@@ -92,10 +98,10 @@ def read_frames(path: Path, on_error: Callable[[UserError], None], deep_pixels: 
             for picture in _decoded(container, stream):
                 if picture is None:
                     on_error(UserError(f"{path}: frame {number} is damaged."))
-                else:
+                elif number % step == 0:
                     seconds = float(number / rate if picture.time is None else picture.time)
                     colours = Colours(*(int(getattr(stream.codec_context, tag)) for tag in Colours._fields))
-                    yield Frame(_upright_rgb(picture, deep_pixels), number, seconds, rate, colours)
+                    yield Frame(_upright_rgb(picture, deep_pixels), number, seconds, rate / step, colours)
                 number += 1
     except (av.FFmpegError, OSError, IndexError) as error:
         on_error(UserError(f"{path}: the video can't be read from frame {number} on ({error})."))

@@ -1,28 +1,53 @@
 """Result files, written as the results come: memory doesn't grow with the input, and a stop loses nothing."""
 
-import csv
-import io
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lightning_det.data.formats import visdrone
 from lightning_det.errors import UserError, require_choice
-from lightning_det.files import GrowingFile, removed_on_failure, spreadsheet_text
+from lightning_det.files import GrowingFile, removed_on_failure
+from lightning_det.inference.capture import Capture
+from lightning_det.inference.prelabels import DATASET, Annotations, Picture
 from lightning_det.inference.sources import Source
+from lightning_det.inference.tables import CountsTable, Table
 from lightning_det.metrics.visdrone import CAPS
 from lightning_det.ops.boxes import to_xywh
-from lightning_det.structures import Detections
+from lightning_det.structures import NO_TRACK, Detections
 
-FILES = {"json": "detections.json", "csv": "detections.csv", "coco": "coco_results.json"}
+if TYPE_CHECKING:
+    from lightning_det.inference.georeference import Georeference
+
+FILES = {
+    "json": "detections.json",
+    "csv": "detections.csv",
+    "coco": "coco_results.json",
+    "geojson": "detections.geojson",
+}
+COUNTS, MOT = "counts.csv", "mot"
 FOLDERS = ("yolo", "visdrone")  # of one text file an image
 CATEGORY_NAMES = "visdrone/classes.txt"  # for `eval`, where the classes are not VisDrone's
 SCORED_FORMATS = ("coco", "visdrone")
 CSV_COLUMNS = ("image", "frame", "x1", "y1", "x2", "y2", "score", "label", "name")
+MAP_COLUMNS = ("longitude", "latitude", "width_m", "height_m")
+DEGREE_DECIMALS = 9  # a tenth of a millimetre
+# A raster may hold a million objects, which would take gigabytes as Python's lists and dictionaries.
+ROWS_AT_ONCE = 10_000
+
+
+class Request(NamedTuple):
+    """What `predict` is asked for. conf/predict.yaml explains it."""
+
+    formats: Collection[str]
+    annotate: bool
+    track: bool
+    frame_stride: int
+    scoring_confidence: float  # for the SCORED_FORMATS
+    category_ids: Mapping[int, int]  # a COCO dataset's own ids, each with its label
 
 
 class Result(NamedTuple):
@@ -32,6 +57,9 @@ class Result(NamedTuple):
     height: int
     detections: Detections  # what people read
     for_scoring: Detections  # with weak guesses and several labels an object, for the SCORED_FORMATS
+    capture: Capture = Capture()
+    georeference: "Georeference | None" = None
+    pictures: Iterable[Picture] = ()  # of the pre-labelled dataset
 
     @property
     def stem(self) -> str:
@@ -40,16 +68,19 @@ class Result(NamedTuple):
 
 def check_formats(formats: Collection[str], class_names: Sequence[str]) -> None:
     for format in formats:
-        require_choice("formats", format, [*FILES, *FOLDERS])
+        require_choice("formats", format, [*FILES, *FOLDERS, DATASET])
     if "visdrone" in formats and len(class_names) > len(visdrone.CLASS_NAMES):
         raise UserError(f"A VisDrone submission has ten classes, and this model has {len(class_names)}.")
 
 
-def result_names(formats: Collection[str], sources: Sequence[Source]) -> list[str]:
+def result_names(request: Request, sources: Sequence[Source]) -> list[str]:
     """The files that a ResultWriter will make; for a video's frames, their folder with a closing slash."""
+    formats = request.formats
     own = [f"{source.stem}/" if source.is_video else f"{source.stem}.txt" for source in sources]
     names = [name for format, name in FILES.items() if format in ("json", *formats)]
     names += [CATEGORY_NAMES] if "visdrone" in formats else []
+    names += [COUNTS, f"{DATASET}/"] if DATASET in formats else [COUNTS]
+    names += [_mot_name(source) for source in sources if request.track and source.is_video]
     return names + [f"{format}/{name}" for format in FOLDERS if format in formats for name in own]
 
 
@@ -58,36 +89,53 @@ def _rows(found: Detections, boxes: np.ndarray, decimals: int = 3) -> Iterator[t
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
-def _csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()
+def _mot_name(source: Source) -> str:
+    return f"{MOT}/{source.stem}.txt"
+
+
+def _in_parts(found: Detections) -> Iterator[Detections]:
+    return (found[start : start + ROWS_AT_ONCE] for start in range(0, len(found), ROWS_AT_ONCE))
+
+
+def _track_ids(found: Detections) -> list[int | None]:
+    tracks = [NO_TRACK] * len(found) if found.tracks is None else found.tracks.tolist()
+    return [None if track == NO_TRACK else track for track in tracks]
 
 
 class _JsonList(GrowingFile):
     """One item a line."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, "[", "\n]\n")
+    def __init__(self, path: Path, before: str = "", after: str = "") -> None:
+        super().__init__(path, f"{before}[", f"\n]{after}\n")
         self.separator = "\n"
 
     def extend(self, items: Sequence[Any]) -> None:
         if items:
-            self.append(self.separator + ",\n".join(map(json.dumps, items)))
-            self.separator = ",\n"
+            self.add_text(",\n".join(map(json.dumps, items)))
+
+    def add_text(self, text: str) -> None:
+        self.append(self.separator + text)
+        self.separator = ",\n"
 
 
 class ResultWriter(ExitStack):
-    """Writes each Result into `folder`, as detections.json and in the further `formats`.
+    """Writes each Result into `folder`, as detections.json, counts.csv and in the further formats.
 
-    `names` are the model's classes, and `category_ids` a COCO dataset's own ids, each with its label.
+    `names` are the model's classes, and `chosen` the labels that were asked for, if not all.
     """
 
     def __init__(
-        self, folder: Path, formats: Collection[str], names: Sequence[str], category_ids: Mapping[int, int]
+        self,
+        folder: Path,
+        request: Request,
+        sources: Sequence[Source],
+        names: Sequence[str],
+        chosen: Collection[int] | None,
     ) -> None:
         super().__init__()
+        formats, category_ids = request.formats, request.category_ids
         self.folder, self.formats, self.names = folder, formats, names
+        self.has_tracks, self.has_maps = request.track, any(source.is_raster for source in sources)
         self.coco_ids = {label: key for key, label in category_ids.items()}
         # A class that the dataset lacks must not take the id of one that it has.
         highest = max(category_ids, default=0)
@@ -101,33 +149,94 @@ class ResultWriter(ExitStack):
         if "coco" in formats:
             self.coco = self.enter_context(closing(_JsonList(folder / FILES["coco"])))
         if "csv" in formats:
-            self.csv = self.enter_context(closing(GrowingFile(folder / FILES["csv"], _csv_text([CSV_COLUMNS]))))
+            columns = [*CSV_COLUMNS, *(["track"] if self.has_tracks else []), *(MAP_COLUMNS if self.has_maps else [])]
+            self.csv = self.enter_context(closing(Table(folder / FILES["csv"], columns)))
+        if "geojson" in formats:
+            collection = _JsonList(folder / FILES["geojson"], '{"type": "FeatureCollection", "features": ', "}")
+            self.geojson = self.enter_context(closing(collection))
+        if DATASET in formats:
+            self.dataset = self.enter_context(closing(Annotations(folder, names)))
+        self.counts = self.enter_context(closing(CountsTable(folder / COUNTS, names, chosen)))
 
     def write(self, result: Result) -> None:
         self._write_json(result)
-        further = {"csv": self._write_csv, "coco": self._write_coco}
+        self.counts.add(result.source, result.detections, result.capture)
+        if result.detections.tracks is not None:
+            self._write_mot(result)
+        further = {"csv": self._write_csv, "coco": self._write_coco, "geojson": self._write_geojson}
         further |= {"yolo": self._write_yolo, "visdrone": self._write_visdrone}
         for format, write in further.items():
             if format in self.formats:
                 write(result)
 
-    def _write_json(self, result: Result) -> None:
-        found = result.detections
+    def write_pictures(self, result: Result) -> None:
+        """A step of its own, as a raster's chips are cut only now, which takes a while."""
+        if DATASET in self.formats:
+            self.dataset.extend(result.pictures)
+
+    def _json_rows(self, found: Detections) -> str:
         rows = [
             {"box": box, "score": score, "label": label, "name": self.names[label]}
             for box, score, label in _rows(found, found.boxes)
         ]
+        if self.has_tracks:
+            rows = [{**row, "track": track} for row, track in zip(rows, _track_ids(found), strict=True)]
+        return json.dumps(rows)[1:-1]
+
+    def _write_json(self, result: Result) -> None:
         frame = {} if result.frame is None else {"frame": result.frame}
-        size = {"width": result.width, "height": result.height}
-        self.json.extend([{"image": result.source.name, **frame, **size, "detections": rows}])
+        head = json.dumps({"image": result.source.name, **frame, "width": result.width, "height": result.height})
+        self.json.add_text(
+            f'{head[:-1]}, "detections": [{", ".join(map(self._json_rows, _in_parts(result.detections)))}]}}'
+        )
 
     def _write_csv(self, result: Result) -> None:
-        found, image = result.detections, spreadsheet_text(result.source.name)
-        rows = [
-            [image, result.frame, *box, score, label, spreadsheet_text(self.names[label])]
-            for box, score, label in _rows(found, found.boxes)
+        for found in _in_parts(result.detections):
+            rows = [
+                [result.source.name, result.frame, *box, score, label, self.names[label]]
+                for box, score, label in _rows(found, found.boxes)
+            ]
+            if self.has_tracks:
+                rows = [[*row, track] for row, track in zip(rows, _track_ids(found), strict=True)]
+            if self.has_maps:
+                places = [[None] * len(MAP_COLUMNS)] * len(rows)
+                if result.georeference:
+                    _, centres, sizes = result.georeference.footprints(found.boxes)
+                    places = np.c_[centres.round(DEGREE_DECIMALS), sizes.round(3)].tolist()
+                rows = [row + place for row, place in zip(rows, places, strict=True)]
+            self.csv.extend(rows)
+
+    def _write_geojson(self, result: Result) -> None:
+        if result.georeference is None:
+            return
+        for found in _in_parts(result.detections):
+            corners, _, sizes = result.georeference.footprints(found.boxes)
+            rings, features = corners[:, [0, 1, 2, 3, 0]].round(DEGREE_DECIMALS).tolist(), []
+            for ring, ((width, height), score, label) in zip(rings, _rows(found, sizes), strict=True):
+                facts = {
+                    "name": self.names[label],
+                    "score": score,
+                    "image": result.source.name,
+                    "width_m": width,
+                    "height_m": height,
+                }
+                features.append(
+                    {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": facts}
+                )
+            self.geojson.extend(features)
+
+    def _write_mot(self, result: Result) -> None:
+        """MOTChallenge's rows, which count frames from 1."""
+        assert result.frame is not None
+        found, path = result.detections, self.folder / _mot_name(result.source)
+        lines = [
+            "{},{},{},{},{},{},{},-1,-1,-1\n".format(result.frame + 1, track, *box, score)
+            for (box, score, _), track in zip(_rows(found, to_xywh(found.boxes)), _track_ids(found), strict=True)
+            if track is not None
         ]
-        self.csv.append(_csv_text(rows))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            file.writelines(lines)
 
     def _write_coco(self, result: Result) -> None:
         found, items = result.for_scoring, []

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lightning_det.ops.letterbox import resize, scaled_size
 from lightning_det.reports.fonts import class_caption, drawable, font_for, usual_font
-from lightning_det.structures import Detections
+from lightning_det.structures import NO_TRACK, Detections
 
 PALETTE = [(255, 64, 64), (255, 160, 0), (255, 240, 0), (0, 230, 255), (90, 255, 60)]
 PALETTE += [(255, 80, 255), (80, 130, 255), (255, 255, 255), (0, 190, 140), (190, 150, 255)]
@@ -49,18 +49,31 @@ def _paste(canvas: np.ndarray, tile: np.ndarray, x: int, y: int) -> None:
     target[:] = tile[: target.shape[0], : target.shape[1]]
 
 
+def _draw_ids(canvas: np.ndarray, found: Detections, tracks: np.ndarray, size: int) -> None:
+    rows = zip(found.boxes.round().astype(int).tolist(), found.labels.tolist(), tracks.tolist(), strict=True)
+    for (x, y, _, _), label, track in rows:
+        if track != NO_TRACK:
+            tile = _text_tile(str(track), size, class_colour(label), BACKDROP)[1:-1, 2:-2]
+            _paste(canvas, tile, max(0, x - 1), max(0, y - tile.shape[0] - 1))
+
+
 def draw_detections(image: np.ndarray, found: Detections, scores: bool = True, legend: bool = True) -> np.ndarray:
-    """Thin boxes in class colours, with a legend of counts. A caption is drawn only where it hides no other box."""
+    """Thin boxes in class colours, with a legend of counts. A caption is drawn only where it hides no other box.
+
+    In a tracked video, ids take the captions' place.
+    """
     canvas = image.copy()
     height, width = canvas.shape[:2]
     thickness, size = max(1, min(3, max(width, height) // 1000)), min(40, max(10, max(width, height) // 100))
     boxes, labels = found.boxes.round().astype(int), found.labels.tolist()
+    if found.tracks is not None:
+        _draw_ids(canvas, found, found.tracks, max(9, size * 2 // 3))
     for (x1, y1, x2, y2), label in zip(boxes.tolist()[::-1], labels[::-1], strict=True):
         cv2.rectangle(canvas, (x1 - 1, y1 - 1), (x2, y2), class_colour(label), thickness)
     if not legend:
         return canvas
     taken = boxes
-    for index in np.flatnonzero(boxes[:, 2] - boxes[:, 0] >= 3 * size)[:MOST_CAPTIONS]:
+    for index in np.flatnonzero(boxes[:, 2] - boxes[:, 0] >= 3 * size)[: MOST_CAPTIONS if found.tracks is None else 0]:
         text = class_caption(found.class_names, labels[index]) + (f" {found.scores[index]:.2f}" if scores else "")
         tile = _text_tile(text, size, (0, 0, 0), class_colour(labels[index]))
         x, y = max(0, boxes[index, 0] - 1), boxes[index, 1] - tile.shape[0] - 1

@@ -21,6 +21,7 @@ from lightning_det.metrics.curves import mean_or_none
 from lightning_det.metrics.errors import SIZES, ErrorAnalysis, analyse_errors
 from lightning_det.metrics.scoring import Evaluation, evaluate
 from lightning_det.reports.charts import chart, short
+from lightning_det.reports.counts import counting_figures, print_counting
 from lightning_det.reports.drawing import as_detections, panel, sheet
 from lightning_det.reports.fonts import class_caption
 
@@ -171,8 +172,10 @@ def write_evaluation(evaluation: Evaluation, split: str, folder: Path, plots: bo
     confidence = display_confidence(evaluation)
     errors = analyse_errors(evaluation.comparison, confidence)
     figures = {"split": split, **evaluation.figures, "errors": {"confidence": confidence, **errors.by_size}}
+    figures["counts"] = counting_figures(evaluation)
     write_json(folder / "metrics.json", figures)
     print_figures(figures)
+    print_counting(figures["counts"])
     if (densest := most_objects(evaluation.comparison.split)) > (cap := figures["max_detections"]):
         log.warning("An image has %d objects, and %d detections an image are scored. See max_detections.", densest, cap)
     if plots:

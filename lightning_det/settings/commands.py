@@ -87,6 +87,9 @@ class PredictSettings(InferenceSettings):
     multi_label: bool
     annotate: bool
     formats: list[str]
+    track: bool
+    frame_stride: Count
+    ground_resolution: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
