@@ -3,10 +3,6 @@ sweep:
   paper:
     title: the SMT-YOLOv5 paper's Table 9
     split: val
-    published_only:
-      - {name: KPE-YOLOv5s, precision: 52.5, recall: 39.1, ap50: 39.2}
-      - {name: UN-YOLOv5s, precision: 48.9, recall: 40.4, ap50: 40.5, ap: 22.5, gflops: 37.4}
-      - {name: FE-YOLOv5s, ap50: 37.0, ap: 20.7, gflops: 31.0}
   rows:
     - name: "YOLOv5s"
       overrides: ["+experiment=yolov5s"]
@@ -32,3 +28,12 @@ sweep:
     - name: "SMT-YOLOv8n"
       overrides: ["+experiment=smt_yolov8n"]
       published: {precision: 54.0, recall: 41.1, ap50: 43.4, ap: 26.4, gflops: 29.8}
+    - name: "KPE-YOLOv5s (reconstruction)"
+      overrides: ["+experiment=kpe_yolov5"]
+      published: {precision: 52.5, recall: 39.1, ap50: 39.2}
+    - name: "UN-YOLOv5s (reconstruction)"
+      overrides: ["+experiment=un_yolov5"]
+      published: {precision: 48.9, recall: 40.4, ap50: 40.5, ap: 22.5, gflops: 37.4}
+    - name: "FE-YOLOv5s (reconstruction)"
+      overrides: ["+experiment=fe_yolov5"]
+      published: {ap50: 37.0, ap: 20.7, gflops: 31.0}

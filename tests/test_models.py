@@ -98,7 +98,10 @@ def test_baselines_have_their_originals_size(name, parameters, gflops, cli):
     assert (cost["parameters"], round(cost["gflops"], 2)) == (parameters, gflops)
 
 
-@pytest.mark.parametrize("name", [name for name, (_, row) in ROWS.items() if "gflops" in row.get("published", {})])
+@pytest.mark.parametrize(
+    "name",
+    [name for name, (_, row) in ROWS.items() if "gflops" in row.get("published", {}) and "reconstruction" not in name],
+)
 def test_gflops_are_the_papers_when_counted_its_way(name):
     overrides, row = ROWS[name]
     cost = measure_cost(detector_of(*overrides), 640)

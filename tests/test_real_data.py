@@ -218,7 +218,19 @@ def test_the_demo_learns(seed, cli):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "model", ["smt_yolov5", "dms_yolov5", "yolov8n", "smt_yolov8n", "yolov7", "yolov3", "yolov5s model/backbone=timm"]
+    "model",
+    [
+        "smt_yolov5",
+        "dms_yolov5",
+        "yolov8n",
+        "smt_yolov8n",
+        "yolov7",
+        "yolov3",
+        "yolov5s model/backbone=timm",
+        "kpe_yolov5",
+        "un_yolov5",
+        "fe_yolov5",
+    ],
 )
 def test_a_model_overfits_a_few_real_crops(model, shared, cli, tmp_path, monkeypatch):
     # An epoch is one step here, and saving after each would take longer than training.

@@ -21,7 +21,7 @@ def check_levels(levels: Any) -> None:
         raise UserError(f"model.levels must rise with no repeats, as in {sorted(set(levels))}.")
 
 
-def _fill_slot(factory: Factory | None, spec: FeatureSpec) -> tuple[nn.Module, FeatureSpec]:
+def fill_slot(factory: Factory | None, spec: FeatureSpec) -> tuple[nn.Module, FeatureSpec]:
     block = factory(spec.channels) if factory else nn.Identity()
     return block, FeatureSpec(getattr(block, "out_channels", spec.channels), spec.stride)
 
@@ -49,10 +49,10 @@ class Detector(nn.Module):
         self.num_classes, self.stride = num_classes, 2 ** levels[-1]
         self.backbone = backbone(range(levels[0], levels[-1] + 1))
         *finer, top = self.backbone.specs
-        self.context, top = _fill_slot(context, top)
-        self.after_context, top = _fill_slot(after_context, top)
+        self.context, top = fill_slot(context, top)
+        self.after_context, top = fill_slot(after_context, top)
         self.neck = neck([*finer, top], levels)
-        blocks, specs = zip(*(_fill_slot(after_neck, spec) for spec in self.neck.specs), strict=True)
+        blocks, specs = zip(*(fill_slot(after_neck, spec) for spec in self.neck.specs), strict=True)
         self.after_neck = nn.ModuleList(blocks)
         self.dyhead = dyhead(specs) if dyhead else nn.Identity()
         self.specs: list[FeatureSpec] = list(getattr(self.dyhead, "specs", specs))

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_det.machine import machine_of
+from lightning_det.models.blocks.conv import Conv, scaled_width
 
 
 def channel_mlp(channels: int, hidden: int, outputs: int, bias: bool = True) -> nn.Sequential:
@@ -74,3 +75,62 @@ class CoordinateAttention(nn.Module):
         means = torch.cat([x.mean(3), x.mean(2)], 2).unsqueeze(3)
         rows, columns = F.hardswish(self.embed(means)).split([x.shape[2], x.shape[3]], 2)
         return x * self.row_gate(rows).sigmoid() * self.column_gate(columns).sigmoid().transpose(2, 3)
+
+
+class ScSE(SE):
+    """Concurrent spatial and channel squeeze and excitation: the sum of the map gated by pixel and by channel."""
+
+    def __init__(self, channels: int, reduction: int = 16) -> None:
+        super().__init__(channels, reduction)
+        self.spatial_gate = nn.Conv2d(channels, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) + x * self.spatial_gate(x).sigmoid()
+
+
+class GAM(nn.Module):
+    """Global attention mechanism: two gates with a value for each channel and pixel, so that nothing is pooled."""
+
+    def __init__(self, channels: int, reduction: int = 4, kernel: int = 7) -> None:
+        super().__init__()
+        hidden = max(4, channels // reduction)
+        self.channel_gate = channel_mlp(channels, hidden, channels)
+        self.spatial_gate = nn.Sequential(
+            Conv(channels, hidden, kernel, activate=False), nn.ReLU(), Conv(hidden, channels, kernel, activate=False)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x * self.channel_gate(x).sigmoid()
+        return x * self.spatial_gate(x).sigmoid()
+
+
+class ResidualSimAM(nn.Module):
+    """A 1x1 to `hidden_ratio` of the width, a 3x3 back and SimAM, added to the input."""
+
+    def __init__(self, channels: int, hidden_ratio: float = 0.5) -> None:
+        super().__init__()
+        hidden = scaled_width(channels, hidden_ratio)
+        self.branch = nn.Sequential(Conv(channels, hidden), Conv(hidden, channels, 3), SimAM(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+class NonLocal(nn.Module):
+    """Each pixel adds a mean of all pixels, weighted by their likeness to it (the embedded Gaussian form).
+
+    Its cost grows with the square of the map's area, so it suits the coarsest level.
+    """
+
+    def __init__(self, channels: int, reduction: int = 2) -> None:
+        super().__init__()
+        hidden = max(8, channels // reduction)
+        self.embed = nn.Conv2d(channels, 3 * hidden, 1)
+        self.restore = Conv(hidden, channels, activate=False)
+        # The block starts as the identity, so it can be put into a trained network.
+        nn.init.zeros_(self.restore.norm.get_parameter("weight"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        queries, keys, values = self.embed(x).flatten(2).transpose(1, 2).unsqueeze(1).chunk(3, 3)
+        context = F.scaled_dot_product_attention(queries, keys, values).squeeze(1)
+        return x + self.restore(context.transpose(1, 2).unflatten(2, x.shape[2:]))

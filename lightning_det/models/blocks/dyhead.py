@@ -32,16 +32,24 @@ class Source(NamedTuple):
 
 
 class DeformableConv(nn.Module):
-    """The kernel and the GroupNorm of a modulated deformable 3x3.
+    """The kernel and the norm, by default a GroupNorm, of a modulated deformable 3x3.
 
     Exports and benchmarks set `operator` to an equivalent of `deform_conv`, which then runs each map on its own.
     """
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, norm: nn.Module | None = None) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(channels, channels, 3, 3) * 0.01)
-        self.norm = nn.GroupNorm(GROUPS, channels)
+        self.norm = norm or nn.GroupNorm(GROUPS, channels)
         self.operator: Callable[[Tensor, Tensor, Tensor, Tensor, int], Tensor] | None = None
+
+
+def steering_conv(channels: int) -> FastConv2d:
+    """Predicts a deformable 3x3's 18 offsets and 9 masks. It starts at zero, where the taps are a plain 3x3's."""
+    conv = FastConv2d(channels, 3 * TAPS, 3, padding=1)
+    for parameter in conv.parameters():
+        nn.init.zeros_(parameter)
+    return conv
 
 
 class DyReLU(nn.Module):
@@ -69,9 +77,7 @@ class DyHeadBlock(nn.Module):
 
     def __init__(self, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.offsets = FastConv2d(channels, 3 * TAPS, 3, padding=1)
-        for parameter in self.offsets.parameters():
-            nn.init.zeros_(parameter)
+        self.offsets = steering_conv(channels)
         self.same = DeformableConv(channels)
         if len(strides) > 1:
             self.finer = DeformableConv(channels)

@@ -1,14 +1,24 @@
 """One traversal for FPN, PAN and BiFPN."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_det.errors import require_choice, require_range
 from lightning_det.models.backbones.staged import level_width
 from lightning_det.models.blocks.conv import Conv, scaled_depth
+from lightning_det.models.detector import LEVELS, fill_slot
 from lightning_det.structures import FeatureSpec
+
+
+def _by_level(setting: str, values: Mapping[str, Any] | None, specs: Sequence[FeatureSpec], default: Any) -> list[Any]:
+    """One value for each spec, from a mapping such as {p2: ...}. It may name levels that this model lacks."""
+    values = values or {}
+    for key in values:
+        require_choice(f"a key of model.neck.{setting}", key, [f"p{level}" for level in LEVELS])
+    return [values.get(f"p{spec.level}", default) for spec in specs]
 
 
 class Node(nn.Module):
@@ -35,6 +45,8 @@ class PyramidNeck(nn.Module):
         skips: The way up also joins the backbone's feature at the middle levels (BiFPN).
         downsample: Takes (in_channels, out_channels) and doubles the width; by default a strided 3x3 keeps it.
         expand: Takes (in_channels, out_channels) and doubles the width of each output.
+        level_ratios: Further factors on single levels' widths, as in {p2: 2}.
+        lateral_blocks: Blocks on single levels' backbone features, before anything joins them, as in {p2: GAM}.
     """
 
     def __init__(
@@ -54,11 +66,18 @@ class PyramidNeck(nn.Module):
         skips: bool = False,
         downsample: Callable[..., nn.Module] | None = None,
         expand: Callable[..., nn.Module] | None = None,
+        level_ratios: Mapping[str, float] | None = None,
+        lateral_blocks: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.rejoin_reduced, self.skips = rejoin_reduced, skips
-        sources = [spec.channels for spec in specs]
-        own = [level_width(spec.level, width * channels_ratio) for spec in specs]
+        slots = list(map(fill_slot, _by_level("lateral_blocks", lateral_blocks, specs, None), specs))
+        self.lateral_blocks = nn.ModuleList(block for block, _ in slots)
+        sources = [spec.channels for _, spec in slots]
+        own = []
+        for spec, ratio in zip(specs, _by_level("level_ratios", level_ratios, specs, 1), strict=True):
+            require_range(f"model.neck.level_ratios.p{spec.level}", ratio, 0.01)
+            own.append(level_width(spec.level, width * channels_ratio * ratio))
         top = len(specs) - 1
 
         def node(widths: list[int], channels: int) -> Node:
@@ -89,6 +108,7 @@ class PyramidNeck(nn.Module):
 
     def forward(self, sources: list[Tensor]) -> list[Tensor]:
         top = len(sources) - 1
+        sources = [block(x) for block, x in zip(self.lateral_blocks, sources, strict=True)]
         features, reduced = list(sources), list(sources)
         for i in reversed(range(top)):
             reduced[i + 1] = self.reduce[i](features[i + 1])

@@ -1,0 +1,2 @@
+_target_: lightning_det.models.Deformable
+_partial_: true

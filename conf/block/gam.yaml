@@ -1,0 +1,2 @@
+_target_: lightning_det.models.GAM
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: lightning_det.models.ResidualSimAM
+_partial_: true

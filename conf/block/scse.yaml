@@ -1,0 +1,2 @@
+_target_: lightning_det.models.ScSE
+_partial_: true
