@@ -37,8 +37,18 @@ def _parts(comparison: Comparison) -> tuple[np.ndarray, np.ndarray, int]:
     return parts[: len(of_objects)], parts[len(of_objects) :], int(counts.max())
 
 
-def _precision_table(comparison: Comparison, used: np.ndarray, cap: int) -> np.ndarray:
-    """[IoU thresholds, 101 recalls, classes, sizes (all, small, medium, large)], NaN where there are no objects."""
+def within_cap(comparison: Comparison, cap: int) -> np.ndarray:
+    """The detections that are among the best `cap` of their image and class."""
+    return rank_within(comparison.images * comparison.classes + comparison.labels) < cap
+
+
+def precision_table(
+    comparison: Comparison, used: np.ndarray, cap: int, areas: dict[str, list[int]] | None = None
+) -> np.ndarray:
+    """[IoU thresholds, 101 recalls, classes, sizes], NaN where there are no objects.
+
+    The sizes are the ranges of `areas`, or else all, small, medium and large.
+    """
     split = comparison.split
     object_parts, detection_parts, parts = _parts(comparison)
     # Any detection may lie in a crowd, so every part has all of its image's.
@@ -58,6 +68,8 @@ def _precision_table(comparison: Comparison, used: np.ndarray, cap: int) -> np.n
     found = truth.load_res(np.c_[image_ids, to_xywh(comparison.boxes), comparison.scores, comparison.labels][used])
     evaluation: Any = hotcoco.COCOeval(truth, found, "bbox")
     evaluation.params.maxDets = [cap]
+    if areas:
+        evaluation.params.areaRng, evaluation.params.areaRngLbl = list(areas.values()), list(areas)
     evaluation.evaluate()
     evaluation.accumulate()
     table = np.asarray(evaluation.eval["precision"])[..., 0]
@@ -78,8 +90,8 @@ def in_crowds(comparison: Comparison) -> np.ndarray:
 
 def score_coco(comparison: Comparison, class_names: Sequence[str], cap: int) -> tuple[dict[str, Any], np.ndarray]:
     """The figures, and each class's precision at IoU 0.5 over 101 recalls."""
-    used = rank_within(comparison.images * comparison.classes + comparison.labels) < cap
-    table = _precision_table(comparison, used, cap)
+    used = within_cap(comparison, cap)
+    table = precision_table(comparison, used, cap)
     hits = (
         comparison.greedy(comparison.same_class & (comparison.pair_iou >= 0.5) & used[comparison.pair_detection]) >= 0
     )

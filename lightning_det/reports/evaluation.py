@@ -19,7 +19,9 @@ from lightning_det.inference.settings import PREDICT_CONFIDENCE
 from lightning_det.metrics.caps import most_objects
 from lightning_det.metrics.curves import mean_or_none
 from lightning_det.metrics.errors import SIZES, ErrorAnalysis, analyse_errors
+from lightning_det.metrics.outcomes import OUTCOMES_FILE, Outcomes
 from lightning_det.metrics.scoring import Evaluation, evaluate
+from lightning_det.metrics.tiny import SIDES, score_tiny
 from lightning_det.reports.charts import chart, short
 from lightning_det.reports.counts import counting_figures, print_counting
 from lightning_det.reports.drawing import as_detections, panel, sheet
@@ -67,6 +69,8 @@ def print_figures(figures: dict[str, Any]) -> None:
     for name, row in [("all", total), *coco["per_class"].items()]:
         table.add_row(Text(name), str(row["objects"]), *(percent(row[key]) for key in COLUMNS))
     Console().print(table)
+    sizes = (f"{low} to {high} px {percent(figures['tiny_objects'][key])}" for key, (low, high) in SIDES.items())
+    print(f"AP by size: {', '.join(sizes)}")
     for protocol in ("visdrone", "yolov5"):
         if protocol in figures:
             print(
@@ -164,7 +168,7 @@ def _truth_beside_predictions(evaluation: Evaluation, indices: np.ndarray, confi
 
 
 def evaluation_files(plots: bool) -> list[str]:
-    return ["metrics.json", *(f"plots/{name}" for name in PLOTS if plots)]
+    return ["metrics.json", OUTCOMES_FILE, *(f"plots/{name}" for name in PLOTS if plots)]
 
 
 def write_evaluation(evaluation: Evaluation, split: str, folder: Path, plots: bool = True) -> dict[str, Any]:
@@ -173,6 +177,8 @@ def write_evaluation(evaluation: Evaluation, split: str, folder: Path, plots: bo
     errors = analyse_errors(evaluation.comparison, confidence)
     figures = {"split": split, **evaluation.figures, "errors": {"confidence": confidence, **errors.by_size}}
     figures["counts"] = counting_figures(evaluation)
+    figures["tiny_objects"] = score_tiny(evaluation.comparison, figures["max_detections"])
+    Outcomes.of(evaluation.comparison, figures["max_detections"]).save(folder / OUTCOMES_FILE)
     write_json(folder / "metrics.json", figures)
     print_figures(figures)
     print_counting(figures["counts"])
