@@ -10,7 +10,9 @@ SIGNATURES = {
         "report.html": r"<!doctype html>.*<style>\s+body \{ font: 15px/1\.5 system-ui, sans-serif; color: #1c2128",
         "report.csv": r"name,seeds,parameters,",
         "report.md": r"# [^\n]*\n\s+- .*\n## ",
-        "report.tex": r"\\documentclass\{article\}\s+\\usepackage\{booktabs,graphicx\}\s+\\usepackage\[landscape,",
+        "report.tex": r"\\documentclass\{article\}\s+\\usepackage\{booktabs,graphicx\}\s+\\usepackage\[.*margin",
+        "report_figures/*.pdf": r"%PDF-1\.4\n%\xac\xdc \xab\xba",
+        "report_figures/*.svg": r"<\?xml .*<dc:title>Matplotlib",
     },
     "predict": {
         "detections.json": r'\[\r?\n\{"image": "',

@@ -6,8 +6,16 @@ from pathlib import Path
 
 import pytest
 import scipy.stats
+from matplotlib.figure import Figure
 
+from lightning_det.reports.comparison import group_rows
+from lightning_det.reports.comparison_plots import PLOTS
+from lightning_det.reports.evaluation import write_evaluation
+from lightning_det.reports.notes import notes_of
+from lightning_det.reports.tables import tables_of
 from tests.support import STORED_RUN, read_json
+from tests.test_bootstrap import scenes_and_detections
+from tests.test_metrics import scored
 
 HOSTILE = "=1+1 <script>alert(1)</script> 50% & $x_1$ | \\input{a}"
 
@@ -33,35 +41,58 @@ def fake_run(row, position, seed, ap50, **sweep):
     metrics["coco"]["per_class"][HOSTILE] = metrics["coco"]["per_class"].pop("car")
     (folder / "run.json").write_text(json.dumps(record))
     (folder / "metrics.json").write_text(json.dumps(metrics))
+    return folder
+
+
+def scored_run(row, position, error, seed=0, count=8, **sweep):
+    """A run whose detections on `count` VisDrone sequences are off by about `error` px."""
+    folder = fake_run(row, position, seed, 0, **sweep)
+    dataset, detections = scenes_and_detections(10 * position + seed, error, count)
+    write_evaluation(scored(dataset, *detections), "val", folder, plots=False)
+    return folder
+
+
+def tables_in(*folders):
+    """Each table by its label, as its cells' texts by heading, with the best in brackets."""
+    return {
+        table.label: {
+            f"{column.group} {column.heading}".strip(): [
+                f"<{cell.text}>" if cell.is_best else cell.text for cell in column.cells
+            ]
+            for column in table.columns
+        }
+        for table in tables_of(group_rows(folders), None)
+    }
 
 
 @pytest.fixture
 def report(cli):
     for seed, (base, better) in enumerate([(30, 34), (31, 33), (33, 38)]):
         fake_run("base", 0, seed, base)
-        fake_run("better", 1, seed, better)
+        fake_run("better", 1, seed, better, modules=["P2"])
     fake_run("better", 1, 0, 34)
-    fake_run(HOSTILE, 2, 0, 36, baseline="better")
+    fake_run(HOSTILE, 2, 0, 36, baseline="better", modules=["P2", HOSTILE])
     cli("report", "runs=runs", "output_dir=out")
     return {suffix: Path(f"out/report.{suffix}").read_text() for suffix in ("html", "md", "csv", "tex")}
 
 
 def test_changes_carry_welchs_interval_or_say_one_seed(report):
     low, high = scipy.stats.ttest_ind([34, 33, 38], [30, 31, 33], equal_var=False).confidence_interval()
-    assert (
-        "31.3 ± 1.5" in report["md"]
-        and f"+3.7 [{low:+.1f}, {high:+.1f}]" in report["md"]
-        and "+1.0 (one seed)" in report["md"]
-    )
+    text = " ".join(report["md"].split())
+    assert "31.3 ± 1.5" in text and "**36.0**" in text
+    assert f"+3.7 | [{low:+.1f}, {high:+.1f}] | undecided |" in text and "+1.0 | n/a | undecided (one seed)" in text
+    assert "The bootstrap is left out" in text and "has no outcomes.npz" in text
     rows = list(csv.DictReader(report["csv"].splitlines()))
     assert [row["seeds"] for row in rows] == ["3", "3", "1"] and all(float(row["latency_ms"]) > 0 for row in rows)
+    assert float(rows[0]["latency_ms_q1"]) <= float(rows[0]["latency_ms"]) <= float(rows[0]["latency_ms_q3"])
+    assert float(rows[0]["fps"]) == pytest.approx(1000 / float(rows[0]["latency_ms"]), rel=1e-3)
     assert float(rows[1]["val_coco_ap50_change_margin"]) == pytest.approx((high - low) / 2, abs=1e-3)
 
 
 def test_published_figures_are_marked_and_departures_told(report):
     for text in (
-        "AP50 ours (val)",
-        "AP50 published (test)",
+        "Ours (val)",
+        "Published (test)",
         "KPE (published only)",
         "512 train images instead of 6471",
         "data.image_size=128 instead of 640",
@@ -80,3 +111,85 @@ def test_users_text_stays_text(report):
 def test_the_latex_compiles(report):
     result = subprocess.run(["pdflatex", "-halt-on-error", "report.tex"], cwd="out", capture_output=True, text=True)
     assert result.returncode == 0 and Path("out/report.pdf").exists(), result.stdout[-1500:]
+    assert all(f"{plot.name}.pdf" in result.stdout.replace("\n", "") for plot in PLOTS)
+    assert "Overfull" not in result.stdout
+    for plot in PLOTS:
+        assert b"/Type3" not in Path("out", plot.file("pdf")).read_bytes()
+        assert "<script>" not in Path("out", plot.file("svg")).read_text()
+
+
+def test_one_seed_gets_an_interval_over_sequences_and_a_verdict():
+    errors = {"base": 2, "twin": 2, "better": 1, "worse": 4}
+    folders = [scored_run(name, position, error) for position, (name, error) in enumerate(errors.items())]
+    changes = tables_in(*folders)["changes-val"]
+    assert changes["AP50 Verdict"] == ["undecided (one seed)", "higher (one seed)", "lower (one seed)"]
+    assert "AP50 Seeds" not in changes and "Against" not in changes
+    for change, interval in zip(changes["AP Change"], changes["AP Sequences"], strict=True):
+        low, high = json.loads(interval.replace("+", ""))
+        assert low < float(change) < high < low + 15
+    caption = tables_of(group_rows(folders), None)[1].caption
+    assert "over 8 sequences" in caption and "leaves out the seeds' own noise" in caption
+
+
+def test_the_draws_are_paired_so_equal_detections_differ_by_nothing():
+    first, second = scored_run("base", 0, 2, seed=10), scored_run("same", 1, 2, seed=0)
+    assert group_rows([first, second])[1].bootstrap_margin("val", "ap50") == 0
+
+
+def test_a_change_that_the_seeds_leave_open_is_undecided():
+    errors = [("base", 0, 2.5, 0), ("base", 0, 2.5, 1), ("erratic", 1, 2.4, 0), ("erratic", 1, 0.5, 1)]
+    changes = tables_in(*(scored_run(*run) for run in errors))["changes-val"]
+    assert changes["AP50 Sequences"][0].startswith("[+") and changes["AP50 Verdict"] == ["undecided"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "reason"), [((8, 6), "other val images"), ((2, 2), "fewer than 5"), ((8, 8), "has no outcomes.npz")]
+)
+def test_a_bootstrap_that_cannot_be_made_is_left_out_with_the_reason(counts, reason):
+    folders = [scored_run(f"row{position}", position, 2, count=count) for position, count in enumerate(counts)]
+    if "npz" in reason:
+        damaged = folders[0] / "outcomes.npz"
+        damaged.write_bytes(damaged.read_bytes()[:500])
+    assert any(reason in note for note in notes_of(group_rows(folders)))
+    assert "AP50 Sequences" not in tables_in(*folders)["changes-val"]
+
+
+def test_the_tables_have_ticks_protocols_and_sizes_and_no_idle_column():
+    folders = (
+        scored_run("base", 0, 3),
+        scored_run("+A", 1, 2, modules=["A"]),
+        scored_run("+B", 2, 1, modules=["A", "B"]),
+    )
+    for folder in folders:
+        cost = read_json(folder / "model.json")
+        (folder / "model.json").write_text(json.dumps(cost | {"gflops_without_deformable": cost["gflops"]}))
+    tables, best = tables_in(*folders), read_json(folders[2] / "metrics.json")
+    assert list(tables["main-val"]) == ["Model", "A", "B", "P", "R", "AP50", "AP", "Params (M)", "GFLOPs"]
+    assert (tables["main-val"]["A"], tables["main-val"]["B"]) == (["", "✓", "✓"], ["", "", "✓"])
+    assert "<" not in "".join(tables["main-val"]["GFLOPs"] + tables["published-1"]["Published (test) AP50"])
+    for label, heading, figure in [
+        ("main-val", "AP50", best["coco"]["ap50"]),
+        ("protocols-val", "visdrone protocol AR100", best["visdrone"]["ar100"]),
+        ("published-1", "Ours (val) AP", best["yolov5"]["ap"]),
+        ("classes-val-1", "van", best["coco"]["per_class"]["van"]["ap50"]),
+        ("sizes-val", "AI-TOD sizes 8\N{EN DASH}16", best["tiny_objects"]["ap_tiny"]),
+    ]:
+        assert tables[label][heading][2] == f"<{100 * figure:.1f}>"
+    assert "COCO sizes 96+" not in tables["sizes-val"] and "yolov5 protocol AP" not in tables["protocols-val"]
+    assert "yolov5 protocol AP" in tables_in(scored_run("own", 0, 2, paper=None))["protocols-val"]
+
+
+def test_many_classes_take_several_tables_and_a_lone_run_has_no_changes():
+    folder = fake_run("alone", 0, 0, 30)
+    metrics = read_json(folder / "metrics.json")
+    metrics["coco"]["per_class"] = {f"class{number}": {"ap50": 0.5} for number in range(13)}
+    (folder / "metrics.json").write_text(json.dumps(metrics))
+    tables = tables_in(folder)
+    assert [len(tables[f"classes-val-{part}"]) for part in (1, 2)] == [11, 4] and "changes-val" not in tables
+
+
+def test_axes_do_not_blow_up_small_differences():
+    folders, figure = [fake_run("base", 0, 0, 30), fake_run("other", 1, 0, 30.01)], Figure()
+    PLOTS[0].draw(figure, group_rows(folders))
+    low, high = figure.axes[0].get_ylim()
+    assert high - low >= 5 and [axes.get_xlim()[0] for axes in figure.axes] == [0, 0]

@@ -3,12 +3,14 @@
 import csv
 import logging
 import os
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 from scipy.special import stdtrit
@@ -16,8 +18,32 @@ from scipy.special import stdtrit
 from lightning_det import runs
 from lightning_det.errors import UserError, require_choice
 from lightning_det.files import read_json
+from lightning_det.metrics import bootstrap
+from lightning_det.metrics.outcomes import FEWEST_SEQUENCES, OUTCOMES_FILE, Outcomes
 
 log = logging.getLogger(__name__)
+
+
+class Latency(NamedTuple):
+    """The quartiles, in milliseconds."""
+
+    low: float
+    median: float
+    high: float
+
+    @property
+    def frames_a_second(self) -> float:
+        return 1000 / self.median
+
+
+def _stored_outcomes(file: Path) -> Outcomes | None:
+    if not file.exists():
+        return None
+    try:
+        return Outcomes.load(file)
+    except (ValueError, KeyError, EOFError, BadZipFile, zlib.error):
+        log.warning("Left out %s, which is damaged.", file)
+        return None
 
 
 class Run:
@@ -25,8 +51,16 @@ class Run:
         self.folder, self.record, self.cost = folder, runs.read_record(folder), read_json(folder / "model.json")
         self.config = self.record["config"]
         self.sweep = self.config.get("sweep") or {}
-        files = {"val": folder / "metrics.json", "test": folder / "test/metrics.json"}
-        self.metrics = {split: read_json(file) for split, file in files.items() if file.exists()}
+        self._files = {"val": folder / "metrics.json", "test": folder / "test/metrics.json"}
+        self.metrics = {split: read_json(file) for split, file in self._files.items() if file.exists()}
+
+    @cached_property
+    def outcomes(self) -> dict[str, Outcomes | None]:
+        return {split: _stored_outcomes(file.with_name(OUTCOMES_FILE)) for split, file in self._files.items()}
+
+    @cached_property
+    def resampled(self) -> dict[str, dict[str, np.ndarray]]:
+        return {split: bootstrap.resampled_ap(outcomes) for split, outcomes in self.outcomes.items() if outcomes}
 
     @cached_property
     def history(self) -> list[dict[str, str]]:
@@ -45,7 +79,7 @@ class Row:
     name: str
     runs: list[Run] = field(default_factory=list)
     baseline: "Row | None" = None
-    latency_ms: float | None = None
+    latency: Latency | None = None
 
     @property
     def first(self) -> Run:
@@ -64,6 +98,27 @@ class Row:
         ):
             return None
         return float(ours.mean() - theirs.mean()), welch_half_width(ours, theirs)
+
+    def why_no_bootstrap(self, split: str) -> str | None:
+        if self.baseline is None:
+            return "it is the baseline"
+        stored = [run.outcomes[split] for run in (*self.runs, *self.baseline.runs)]
+        outcomes = [item for item in stored if item]
+        if len(outcomes) < len(stored):
+            return f"a run of the row or of its baseline has no {OUTCOMES_FILE} for {split}"
+        if len({item.truth_digest for item in outcomes}) > 1:
+            return f"the baseline was scored on other {split} images or labels"
+        if not bootstrap.can_resample(outcomes[0]):
+            return f"{split} has fewer than {FEWEST_SEQUENCES} sequences with objects"
+        return None
+
+    def bootstrap_margin(self, split: str, key: str) -> float | None:
+        """The half-width over sequences, in points, of the change in `coco`'s ap50 or ap, as a mean over seeds."""
+        outcomes = self.first.outcomes[split]
+        if self.baseline is None or outcomes is None or self.why_no_bootstrap(split):
+            return None
+        ours, theirs = (np.mean([run.resampled[split][key] for run in row.runs], 0) for row in (self, self.baseline))
+        return 100 * bootstrap.half_width(ours - theirs, outcomes)
 
 
 def welch_half_width(first: np.ndarray, second: np.ndarray) -> float | None:

@@ -1,7 +1,6 @@
 """Timing all of a report's models on one machine, one after the other."""
 
 import logging
-import statistics
 import time
 from collections.abc import Collection, Sequence
 
@@ -11,10 +10,10 @@ from lightning_det import runs
 from lightning_det.errors import UserError
 from lightning_det.inference.runtimes import open_runtime
 from lightning_det.machine import choose_device, hardware_name, machine_of
-from lightning_det.reports.comparison import Row
+from lightning_det.reports.comparison import Latency, Row
 
 log = logging.getLogger(__name__)
-WARM_UP, FEWEST, MOST, SECONDS_A_ROW = 2, 3, 30, 1.0
+WARM_UP, FEWEST, MOST, SECONDS_A_ROW = 2, 5, 30, 1.0
 
 
 def measure_latency(rows: Sequence[Row], trust: Collection[str]) -> str:
@@ -34,6 +33,6 @@ def measure_latency(rows: Sequence[Row], trust: Collection[str]) -> str:
             start = time.perf_counter()
             runtime(batch, 1000)
             times.append(time.perf_counter() - start)
-        row.latency_ms = 1000 * statistics.median(times[WARM_UP:])
+        row.latency = Latency(*(1000 * np.percentile(times[WARM_UP:], [25, 50, 75])).tolist())
     machine = machine_of(device)
     return f"{hardware_name(machine)}, {machine.inference_precision}"

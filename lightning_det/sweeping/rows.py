@@ -26,6 +26,7 @@ class RowSettings:
     name: str = ""
     overrides: list[str] = field(default_factory=list)
     baseline: str | None = None  # the row that this one is compared with; by default the first
+    modules: list[str] = field(default_factory=list)  # what the report ticks for this row
     published: dict[str, Any] | None = None
 
 
@@ -91,6 +92,7 @@ class RowTask:
             "row": ", ".join(filter(None, [row.name, *varied])) or settings.name,
             "position": index,
             "baseline": row.baseline,
+            "modules": row.modules,
             "published": row.published,
             "paper": self.sweep.paper,
             "differences": _differences(ours, as_written),
