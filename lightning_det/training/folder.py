@@ -9,10 +9,15 @@ from filelock import FileLock, Timeout
 
 from lightning_det import runs
 from lightning_det.errors import UserError
+from lightning_det.metrics.outcomes import OUTCOMES_FILE
 from lightning_det.settings.training import TrainSettings
 
 _PLOTS = ("curves.png", "train_batch.jpg", "precision_recall.png", "confusion_matrix.png", "errors.png")
-_SCORES = ("metrics.json", *(f"plots/{name}" for name in (*_PLOTS, "predictions.jpg", "worst_images.jpg")))
+_SCORES = (
+    "metrics.json",
+    OUTCOMES_FILE,
+    *(f"plots/{name}" for name in (*_PLOTS, "predictions.jpg", "worst_images.jpg")),
+)
 _RESULTS = (runs.BEST, "metrics.csv", "config.yaml", "model.json", *_SCORES, *(f"test/{name}" for name in _SCORES))
 
 
