@@ -116,7 +116,7 @@ def test_gflops_are_the_papers_when_counted_its_way(name):
 
 @pytest.mark.parametrize(("name", "budget"), [("aerial_n", 10), ("aerial_s", 33), ("aerial_pretrained", 33)])
 def test_the_aerial_models_keep_their_budget_at_their_own_size(name, budget):
-    size = config_of(f"+experiment={name}")["data"]["image_size"]
+    size = config_of(f"+experiment={name}")["sizing"]["largest_image"]
     assert size >= 1024 and measure_cost(detector_of(f"+experiment={name}"), size)["gflops"] <= budget
 
 
