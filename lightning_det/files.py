@@ -49,19 +49,23 @@ class GrowingFile:
         self.file, self.closing, self.end = path.open("wb", buffering=0), closing.encode(), 0
         self.append(opening)
 
-    def append(self, text: str) -> None:
-        addition = text.encode("utf-8", "backslashreplace")
+    def append(self, *texts: str) -> None:
+        """All of them or none. Long text in several parts is never copied as a whole."""
+        end = self.end
         try:
-            self._write_at_end(addition + self.closing)
+            for number, text in enumerate(texts, 1):
+                addition = text.encode("utf-8", "backslashreplace")
+                self._write_at(end, addition + self.closing if number == len(texts) else addition)
+                end += len(addition)
         except OSError:
             # The closing stood here before, so putting it back needs no new space.
             self.file.truncate(self.end + len(self.closing))
-            self._write_at_end(self.closing)
+            self._write_at(self.end, self.closing)
             raise
-        self.end += len(addition)
+        self.end = end
 
-    def _write_at_end(self, content: bytes) -> None:
-        self.file.seek(self.end)
+    def _write_at(self, position: int, content: bytes) -> None:
+        self.file.seek(position)
         while content:
             content = content[self.file.write(content) :]
 

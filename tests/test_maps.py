@@ -1,6 +1,7 @@
 """Georeferenced rasters: their pixels, their windows, and where their objects lie on the Earth."""
 
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +22,7 @@ from lightning_det.data.images import read_image, write_image
 from lightning_det.errors import UserError
 from lightning_det.inference import windows
 from lightning_det.inference.georeference import Georeference
-from lightning_det.inference.rasters import opened_raster
+from lightning_det.inference.rasters import Raster, opened_raster
 from lightning_det.inference.settings import Settings, Tiling
 from lightning_det.ops.boxes import array_iou
 from lightning_det.structures import Detections
@@ -31,7 +32,7 @@ UTM = {"crs": "EPSG:32617", "transform": Affine(0.1, 0, 404211.9, 0, -0.1, 32851
 ROTATED = {"crs": "EPSG:32617", "transform": Affine(0.08, 0.06, 404211.9, 0.06, -0.08, 3285142.9)}
 GEOGRAPHIC = {"crs": "EPSG:4326", "transform": Affine(2e-6, 0, 10, 0, -1e-6, 60)}
 TREE = np.array([[203, 67, 227, 90]], np.float32)
-TILED = Settings(128, 8, raster_tiling=Tiling())
+TILED = Settings(128, 8, raster_tiling=Tiling(size=256))
 PREDICT = ("predict", f"checkpoint={TRAINED}", "output_dir=out")
 
 
@@ -60,6 +61,7 @@ def mosaic():
 
 @pytest.fixture
 def small_windows(monkeypatch):
+    """A window is never smaller than a tile, so this needs a tiling.size of at most 256."""
     monkeypatch.setattr(windows, "WINDOW_SIZE", 256)
     monkeypatch.setattr(windows, "WINDOW_OVERLAP", 64)
 
@@ -116,7 +118,9 @@ def test_each_object_is_found_once_wherever_the_seams_fall(small_windows):
     pixels = np.zeros((700, 900), np.uint8)
     for x1, y1, x2, y2 in boxes:
         pixels[y1:y2, x1:x2] = 255
-    assert detected(write_raster("a.tif", pixels)) == sorted(boxes)
+    with opened_raster(write_raster("a.tif", pixels)) as raster:
+        assert len(windows.plan_windows(raster, TILED)) == 20
+    assert detected(raster.path) == sorted(boxes)
 
 
 def test_nodata_is_not_run_and_holds_no_objects(small_windows):
@@ -144,7 +148,7 @@ def test_the_model_sees_the_ground_resolution_that_is_stated(place, small_window
         sides.extend((found.boxes[:, 2:] - found.boxes[:, :2]).tolist())
         return found
 
-    settings = Settings(128, 8, raster_tiling=Tiling(), ground_resolution=0.05)
+    settings = Settings(128, 8, raster_tiling=Tiling(size=256), ground_resolution=0.05)
     boxes = detected(write_raster("a.tif", pixels, place), settings, detect)
     np.testing.assert_allclose(boxes, [[210, 100, 240, 120]], atol=0.6)
     np.testing.assert_allclose(np.max(sides, 0), (60 if place is UTM else 120, 40), atol=2)
@@ -177,16 +181,18 @@ def test_bands_are_taken_by_their_colour_and_a_palette_is_applied(mosaic):
     assert read_whole(Path("palette.tif")).pixels.tolist() == [[[9, 8, 7], [200, 0, 50]]]
 
 
-def test_predict_makes_a_map_a_table_and_a_georeferenced_copy(cli, mosaic, small_windows):
+def test_predict_makes_a_map_a_table_and_a_georeferenced_copy(cli, mosaic, small_windows, monkeypatch):
+    monkeypatch.setattr("lightning_det.inference.writers.ROWS_AT_ONCE", 50)
     pixels, truth = mosaic
     alpha = np.pad(np.full((384, 500), 255, np.uint8), ((0, 0), (0, 12)))
     write_raster("ortho.tif", np.dstack([pixels, alpha]), GEOGRAPHIC, alpha="yes")
-    cli(*PREDICT, "source=ortho.tif", "formats=[geojson,csv]")
+    cli(*PREDICT, "source=ortho.tif", "formats=[geojson,csv,coco]", "tiling.size=256")
     (entry,) = read_json("out/detections.json")
     boxes = np.array([item["box"] for item in entry["detections"]])
     assert (entry["width"], entry["height"]) == (512, 384)
-    assert recall(truth, boxes) > 0.7
-    np.testing.assert_allclose(Predictor.load(TRAINED)("ortho.tif").boxes, boxes, atol=1e-3)
+    assert recall(truth, boxes) > 0.95
+    assert len(read_json("out/coco_results.json")) == len(boxes)
+    np.testing.assert_allclose(Predictor.load(TRAINED, tiling={"size": 256})("ortho.tif").boxes, boxes, atol=1e-3)
 
     features, rows = read_json("out/detections.geojson")["features"], rows_of("out/detections.csv")
     for item, feature, row in zip(entry["detections"], features, rows, strict=True):
@@ -304,6 +310,20 @@ def test_a_large_raster_is_pre_labelled_in_chips(cli, mosaic, monkeypatch):
     boxes = np.array([item["box"] for item in read_json("out/detections.json")[0]["detections"]])
     overlaps = array_iou(boxes[:, None], np.concatenate(parts))
     assert overlaps.max(0).min() > 0.24 and np.median(overlaps.max(1)) > 0.99 and overlaps.max(1).min() > 0.24
+
+
+def test_a_signal_stops_a_raster_between_windows(cli, mosaic, small_windows, monkeypatch):
+    write_image(Path("in/a.png"), mosaic[0])
+    write_raster("in/b.tif", mosaic[0])
+    read, calls = Raster.read, []
+
+    def read_and_signal(*arguments):
+        calls.append(signal.raise_signal(signal.SIGINT))
+        return read(*arguments)
+
+    monkeypatch.setattr(Raster, "read", read_and_signal)
+    assert "first 1 images" in cli.refused(*PREDICT, "source=in", "tiling.size=256")
+    assert (len(calls), [row["image"] for row in rows_of("out/counts.csv")]) == (1, ["a.png"])
 
 
 @pytest.mark.slow

@@ -113,8 +113,8 @@ class _JsonList(GrowingFile):
         if items:
             self.add_text(",\n".join(map(json.dumps, items)))
 
-    def add_text(self, text: str) -> None:
-        self.append(self.separator + text)
+    def add_text(self, text: str, *more: str) -> None:
+        self.append(self.separator + text, *more)
         self.separator = ",\n"
 
 
@@ -186,9 +186,10 @@ class ResultWriter(ExitStack):
     def _write_json(self, result: Result) -> None:
         frame = {} if result.frame is None else {"frame": result.frame}
         head = json.dumps({"image": result.source.name, **frame, "width": result.width, "height": result.height})
-        self.json.add_text(
-            f'{head[:-1]}, "detections": [{", ".join(map(self._json_rows, _in_parts(result.detections)))}]}}'
-        )
+        rows = map(self._json_rows, _in_parts(result.detections))
+        parts = [f'{head[:-1]}, "detections": [{next(rows, "")}', *(f", {more}" for more in rows)]
+        parts[-1] += "]}"
+        self.json.add_text(*parts)
 
     def _write_csv(self, result: Result) -> None:
         for found in _in_parts(result.detections):
