@@ -19,11 +19,14 @@ JITTER = (1.0, 0.05)  # of a detected box's place
 FIRST_SPEED = (2.5, 0.12)  # of a new object's own motion in a frame
 ACCELERATION = (0.15, 0.005)  # in a frame
 SIZE_CHANGE = 0.25  # of the logarithm of a side
+# A weak box often spans half a car or two cars, and must not set a parked one moving. Its variance is up to this
+# many times greater.
+DOUBT = 10
 # Costs are squared standard deviations.
 GATE, OTHER_CLASS, HIGHEST_COST = 16.0, 3.0, 32.0
 # A detector sometimes draws two boxes on one object. The twin that this starts must not take the object's box when
-# there is only one, so an object pays for having been seen less often than a rival, up to SENIOR sightings.
-JUNIORITY, SENIOR = 3.0, 20
+# there is only one, so an object pays for having been seen less often than a rival.
+JUNIORITY = 3.0
 NEIGHBOURS = 6
 # A box this near the frame's edge may go on beyond it.
 EDGE = 2.0
@@ -156,9 +159,9 @@ class Associator:
                 columns = offered.repeat(count)
                 costs = self._costs(rows, found.boxes[columns], found.labels[columns], cut[columns], frame)
                 usable = costs < HIGHEST_COST
-                sightings = np.where(usable, objects.sightings[rows], 1).clip(max=SENIOR).reshape(-1, count)
+                sightings = np.where(usable, objects.sightings[rows], 1).reshape(-1, count)
                 costs += JUNIORITY * np.log(sightings.max(1, keepdims=True) / sightings).ravel()
-                columns, rows = _cheapest_pairs(columns[usable], rows[usable], costs[usable])
+                columns, rows = _cheapest_pairs(columns[usable], rows[usable], costs[usable].clip(max=HIGHEST_COST - 0.1))
                 owners[columns], free[rows] = rows, False
         return owners
 
@@ -166,7 +169,8 @@ class Associator:
         objects = self.objects
         expected, covariances, known = objects.boxes[rows], objects.covariances[rows], ~objects.cut[rows] & ~cut
         offsets = _offsets(expected, found.boxes, known)
-        gains = covariances[:, 0] / (covariances[:, 0, 0] + _variance(JITTER, expected))[:, None]
+        noise = _variance(JITTER, expected) * (1 + DOUBT * (1 - found.scores) ** 2)
+        gains = covariances[:, 0] / (covariances[:, 0, 0] + noise)[:, None]
         objects.velocities[rows] += gains[:, 1:] * offsets
         objects.covariances[rows] -= gains[:, :, None] * covariances[:, None, 0]
         # The filter moves the box, and its size goes half of the way to the one seen.
