@@ -114,6 +114,17 @@ def test_a_second_box_now_and_then_is_no_second_object():
     assert {track for tracks in ids_over(*frames) for track in tracks} == {1, -1}
 
 
+def test_the_count_of_a_car_park_does_not_creep_up():
+    rng, cars = np.random.default_rng(0), [(20 + 22 * place, 80, 40 + 22 * place, 110) for place in range(10)]
+
+    def frame():
+        rows = [(*(car + rng.normal(0, 1, 4)), rng.uniform(0.4, 0.9), 0) for car in cars if rng.random() < 0.85]
+        # Weak boxes that lie half on one car and half on the next.
+        return rows + [(*(car + rng.normal((9, 0, 9, 0), 3)), 0.35, 0) for car in cars if rng.random() < 0.1]
+
+    assert len({track for tracks in ids_over(*(frame() for _ in range(400))) for track in tracks} - {-1}) in (10, 11)
+
+
 def test_a_new_object_does_not_take_the_id_of_a_lost_one():
     other = (140, 100, 152, 108, 0.9, 0)
     assert ids_over(*[[(*CAR, 0.9, 0)]] * 10, *[[]] * 40, *[[other]] * 10)[-1] == [2]

@@ -6,10 +6,10 @@ Kalman filter for its own motion over the ground, and the camera's motion is app
 
 from dataclasses import dataclass, fields
 
+import cv2
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-from scipy.spatial import KDTree
 
 from lightning_det.inference.camera import moved_points
 from lightning_det.structures import Detections
@@ -92,6 +92,11 @@ def _offsets(expected: np.ndarray, boxes: np.ndarray, known: np.ndarray) -> np.n
     return sides.sum(1) / known.reshape(-1, 2, 2).sum(1).clip(min=1)
 
 
+def _nearest(places: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
+    """[N, count]: the rows of `others` that lie nearest to each place."""
+    return cv2.batchDistance(places.astype(np.float32), others.astype(np.float32), cv2.CV_32F, K=count)[1]
+
+
 def _cheapest_pairs(rows: np.ndarray, columns: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the candidate pairs, those of least total cost that use each row and column at most once."""
     if not len(rows):
@@ -154,14 +159,16 @@ class Associator:
             waiting, offered = np.flatnonzero(free), np.flatnonzero(wanted)
             if len(waiting) and len(offered):
                 count = min(NEIGHBOURS, len(waiting))
-                places = KDTree(_centres(objects.boxes[waiting].clip(0, frame)))
-                rows = waiting[places.query(_centres(found.boxes[offered]), count)[1].ravel()]
+                places = _centres(objects.boxes[waiting].clip(0, frame))
+                rows = waiting[_nearest(_centres(found.boxes[offered]), places, count).ravel()]
                 columns = offered.repeat(count)
                 costs = self._costs(rows, found.boxes[columns], found.labels[columns], cut[columns], frame)
                 usable = costs < HIGHEST_COST
                 sightings = np.where(usable, objects.sightings[rows], 1).reshape(-1, count)
                 costs += JUNIORITY * np.log(sightings.max(1, keepdims=True) / sightings).ravel()
-                columns, rows = _cheapest_pairs(columns[usable], rows[usable], costs[usable].clip(max=HIGHEST_COST - 0.1))
+                columns, rows = _cheapest_pairs(
+                    columns[usable], rows[usable], costs[usable].clip(max=HIGHEST_COST - 0.1)
+                )
                 owners[columns], free[rows] = rows, False
         return owners
 

@@ -1,12 +1,14 @@
 """How the camera moved between frames, from the ground's own texture."""
 
+import math
+
 import cv2
 import numpy as np
 
-from lightning_det.ops.letterbox import resize, scaled_size
+from lightning_det.ops.letterbox import resize
 
-WORKING_SIZE = 480
-GRID = (14, 10)
+WORKING_SIZE = 512
+GRID = (12, 8)
 FLOW = {"winSize": (15, 15), "maxLevel": 3, "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02)}
 # In pixels of the working size.
 AGREEMENT = 1.0
@@ -69,13 +71,17 @@ class Camera:
     def motion_to(self, frame: np.ndarray) -> np.ndarray:
         """The homography from the last frame's pixels to this one's. Featureless ground gives no motion."""
         height, width = frame.shape[:2]
-        size = scaled_size(width, height, min(1, WORKING_SIZE / max(width, height)))
+        # Halving is the cheapest way to shrink, so the frame is halved until it fits.
+        halvings = max(0, math.ceil(math.log2(max(width, height) / WORKING_SIZE)))
+        size = max(1, width >> halvings), max(1, height >> halvings)
         before, self.previous = self.previous, resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), *size)
         if before is None or before.shape != self.previous.shape:
             return np.eye(3)
         estimates = [_by_flow(before, self.previous, self.last_motion)]
         if estimates[0][1] < PERSPECTIVE_SHARE * GRID[0] * GRID[1]:
             estimates.append(_by_features(before, self.previous))
+            if (guess := estimates[-1][0]) is not None:
+                estimates.append(_by_flow(before, self.previous, guess))
         motion, _ = max(estimates, key=lambda estimate: estimate[1])
         self.last_motion = np.eye(3) if motion is None else motion
         # OpenCV counts from the first pixel's centre, and boxes from its corner.

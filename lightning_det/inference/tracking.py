@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 FAINT_SHARE = 0.4
 # Each frame that has an object in view adds up to 1 to its evidence, or takes up to 1 away, by how far its score lies
 # from the confidence. The full point comes at this share of the way to a score of 1.
-CLEAR_MARGIN = 0.35
+CLEAR_MARGIN = 0.25
 ENOUGH_EVIDENCE, LEAST_EVIDENCE = 3.0, -15.0
 FRAMES_HELD = 12
 
