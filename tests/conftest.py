@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -19,6 +20,9 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
+    if hasattr(signal, "SIGHUP"):
+        # Under nohup it would be ignored here and in every process that a test starts.
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os.environ["LIGHTNING_DET_CACHE"] = str(home / "cache")
     os.environ["NETRC"] = str(home / "no-credentials")
     for name in [name for name in os.environ if name.startswith("WANDB_")]:

@@ -47,7 +47,7 @@ def assert_trains(config):
     detector = build_detector(model, 3)
     loss, images = build(config["loss"])(detector), torch.rand(2, 3, 96, 128)
     features = detector.features(images)
-    assert [spec.level for spec in detector.specs] == config["model"]["levels"]
+    assert [spec.level for spec in detector.specs] == model["levels"]
     assert [x.shape[1:] for x in features] == [
         (spec.channels, 96 // spec.stride, 128 // spec.stride) for spec in detector.specs
     ]

@@ -243,7 +243,7 @@ def test_weights_of_another_class_count_load_where_they_match(train, cli):
 
 
 def test_weights_of_other_classes_leave_the_head_as_initialised_and_say_so(cli, scenes):
-    words = "train", *FROM_TRAINED, f"data.root={scenes}"
+    words = "train", *FROM_TRAINED, "data=auto", f"data.root={scenes}"
     printed = cli(*words, "data.classes=[pedestrian,people]", "data.image_size=64")
     outputs = [f"head.outputs.{level}.conv.{name}" for level in range(2) for name in ("weight", "bias")]
     assert f"Left as initialised: {', '.join(outputs)}\n" in printed and "Keeping the anchors" not in printed

@@ -72,7 +72,7 @@ def _jpeg(file: BinaryIO) -> _Stored:
     raise ValueError("it ends before its picture")
 
 
-def _stored(file: BinaryIO) -> _Stored | None:
+def stored_header(file: BinaryIO) -> _Stored | None:
     """None for a TIFF."""
     start = file.read(4)
     file.seek(0)
@@ -94,7 +94,7 @@ def _tag(exif: Image.Exif, tag: int, section: int | None = None) -> Any:
 
 def read_header(path: Path) -> Header:
     with opened(path) as file:
-        if stored := _stored(file):
+        if stored := stored_header(file):
             width, height, format, exif = stored
             orientation = _tag(exif, ExifTags.Base.Orientation) or 1
         else:
@@ -113,7 +113,7 @@ def read_header(path: Path) -> Header:
 def capture_time(path: Path) -> str:
     """As the EXIF data has it, such as `2024:05:01 10:00:02`, or empty. The time of a later edit doesn't count."""
     with opened(path) as file:
-        if stored := _stored(file):
+        if stored := stored_header(file):
             return str(_tag(stored.exif, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif) or "")
     from lightning_det.data.tiffs import exif_of
 

@@ -55,7 +55,7 @@ def read_capture(path: Path) -> Capture:
     """Damaged tags cost only themselves, never the photo's count."""
     try:
         with headers.opened(path) as file, warnings.catch_warnings(action="ignore"):
-            if stored := headers._stored(file):
+            if stored := headers.stored_header(file):
                 exif = stored.exif
             else:
                 exif = Image.Exif()
