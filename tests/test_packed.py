@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -5,6 +7,7 @@ import torch.nn.functional as F
 from lightning_det.inference.torch_runtime import BoxesAndScores, TorchRuntime
 from lightning_det.machine import machine_of
 from lightning_det.models.blocks.conv import Conv, FastConv2d
+from lightning_det.ops import packed
 from tests.support import detector_of, disturb
 
 pytestmark = pytest.mark.skipif(machine_of("cpu").inference_precision != "bf16", reason="needs a CPU with bf16")
@@ -67,3 +70,8 @@ def test_a_network_is_no_further_from_fp32_than_under_plain_autocast(experiment)
         runtime(batch.numpy(), 1)[1] for runtime in (*runtimes, TorchRuntime.of_detector(detector, "cpu", "bf16"))
     )
     assert abs(packed - exact).mean() < 1.5 * abs(rounded - exact).mean()
+
+
+def test_without_the_private_operators_the_plain_convolution_runs(monkeypatch):
+    monkeypatch.setattr(packed, "PackedConvolution", Mock(side_effect=AttributeError))
+    assert not packed._has_private_operators.__wrapped__()

@@ -8,6 +8,7 @@ import timm.optim
 import torch
 
 from lightning_det.building import build
+from lightning_det.data.frames import Frames
 from lightning_det.settings.training import ScheduleSettings
 from lightning_det.training.callbacks import checkpoints
 from lightning_det.training.clock import Length, seconds_of
@@ -281,3 +282,23 @@ def test_muon_moves_as_timms_does():
         for optimizer in optimizers:
             optimizer.step()
     assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
+def test_compile_reaches_the_detector(train, monkeypatch):
+    """Through torch's tracing, without the minutes that generating kernels takes."""
+    graphs, real = [], torch.compile
+
+    def note(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", lambda function: real(function, backend=note))
+    assert len(train("trainer.max_epochs=1", "compile=true", "output_dir=run")) == 3
+    assert len(graphs) == 1 and "_orig_mod" not in str(stored("run")["state_dict"].keys())
+
+
+def test_nearby_partners_decode_each_frame_once(train, monkeypatch):
+    decoded, decode = [], Frames._decode
+    monkeypatch.setattr(Frames, "_decode", lambda self, index: decoded.append(index) or decode(self, index))
+    train("trainer.max_epochs=2", "data.cache=false", "augment.nearby_partners=true")
+    assert sorted(decoded) == list(range(12))

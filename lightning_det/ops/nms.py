@@ -1,6 +1,6 @@
 """Greedy non-maximum suppression by class, with IoU or DIoU.
 
-Tiny boxes overlap few others. A scan along x finds the few pairs that could pass the threshold, and the
+Tiny boxes overlap few others. A scan along x, band by band, finds the few pairs that could pass the threshold, and the
 greedy order is then resolved on those pairs alone. There is no time limit: the result is always exact.
 """
 
@@ -14,6 +14,7 @@ NMS_KINDS = ("iou", "diou")
 PAIRS_A_CHUNK = 2**17
 # Past this many neighbours a box, comparing each survivor with all that remain is cheaper than listing pairs.
 CROWDED = 400
+BAND_OVER_SLACK, LEAST_BAND_HEIGHT = 3, 8
 
 
 def _overlap(first: np.ndarray, second: np.ndarray, kind: str) -> np.ndarray:
@@ -63,21 +64,31 @@ def _owners_in_a_crowd(boxes: np.ndarray, labels: np.ndarray, threshold: float, 
     return owners
 
 
+def _in_bands(tops: np.ndarray, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each box's index and band, once for each horizontal band that its slack below its top reaches."""
+    height = max(LEAST_BAND_HEIGHT, BAND_OVER_SLACK * float(slack.mean()))
+    offsets = tops.astype(np.float64) - tops.min()
+    first = (offsets // height).astype(np.int64)
+    copies = np.maximum(1, ((offsets + slack) // height).astype(np.int64) - first + 1)
+    indices = np.repeat(np.arange(len(tops)), copies)
+    return indices, np.arange(len(indices)) + np.repeat(first - np.cumsum(copies) + copies, copies)
+
+
 def suppressors(boxes: np.ndarray, labels: np.ndarray, threshold: float, kind: str = "iou") -> np.ndarray:
     """For boxes sorted best first: the index of the survivor that suppresses each one, or its own."""
     if not len(boxes):
         return np.zeros(0, np.int64)
     # Two boxes pass the threshold only if, on each axis, they share that fraction of both their sides.
     slack = (1 - threshold) * (boxes[:, 2:] - boxes[:, :2]) + 1e-2
-    left = boxes[:, 0] + labels * (float(np.ptp(boxes)) + 1)
-    order = np.argsort(left)
-    left, top, bottom = left[order], boxes[order, 1], boxes[order, 1] + slack[order, 1]
-    counts = np.searchsorted(left, left + slack[order, 0], side="right") - np.arange(1, len(boxes) + 1)
-    # Many neighbours along x may lie far apart along y, as in a large frame of tiny objects. Most of those survive,
-    # so comparing each survivor with all the rest would take minutes.
-    along_x = counts.mean()
-    overlapping = along_x * slack[:, 1].mean() / (float(np.ptp(top)) + slack[:, 1].mean())
-    if along_x > CROWDED and along_x * overlapping > len(boxes):
+    order, bands = _in_bands(boxes[:, 1], slack[:, 1])
+    # Each class's each band gets a stretch of the x axis to itself.
+    left = boxes[order, 0] + (labels[order] * (bands.max() + 1) + bands) * (float(np.ptp(boxes)) + 1)
+    by_left = np.argsort(left)
+    order, left = order[by_left], left[by_left]
+    top, bottom = boxes[order, 1], boxes[order, 1] + slack[order, 1]
+    counts = np.searchsorted(left, left + slack[order, 0], side="right") - np.arange(1, len(order) + 1)
+    # In a large frame of many crowds, comparing each survivor with all the rest would take minutes.
+    if counts.mean() > CROWDED and counts.mean() ** 2 > len(boxes):
         return _owners_in_a_crowd(boxes, labels, threshold, kind)
     pairs = []
     for first, second in _neighbour_pairs(counts):

@@ -123,9 +123,7 @@ class DetectionModule(lightning.LightningModule):
         return optimizer
 
     def on_train_start(self) -> None:
-        if self.compiles:
-            # The loss stays eager, so that the number of boxes never reaches the compiler.
-            self.detector.compile()
+        self._is_first_batch = True
         # BatchNorm starts at variance 1, often a hundred times too much, and a short run would never forget that.
         self._fresh_norms = {}
         for layer in self.detector.modules():
@@ -196,9 +194,14 @@ class DetectionModule(lightning.LightningModule):
             torch._foreach_lerp_(*self._averaging, self.schedule.ema_weight(self.global_step))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        while self._fresh_norms:
-            layer, momentum = self._fresh_norms.popitem()
-            layer.momentum = momentum
+        if self._is_first_batch:
+            self._is_first_batch = False
+            for layer, momentum in self._fresh_norms.items():
+                layer.momentum = momentum
+            # Only now, as the other momentum would compile it twice. The loss stays eager, so that the number of
+            # boxes never reaches the compiler.
+            if self.compiles:
+                self.detector.compile()
         self._follow_schedule()
 
     def on_train_epoch_end(self) -> None:
