@@ -1,6 +1,7 @@
 import csv
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -173,3 +174,11 @@ def test_on_windows_a_job_gets_its_ctrl_c_from_the_console_alone(pretend, monkey
     with pytest.raises(process.Stopped):
         process.run_in_process("score", settings_of("output_dir=absent"), tmp_path / "job.log")
     assert not sent
+
+
+def test_a_path_with_a_comma_is_one_value_and_two_paths_are_two(cli, scenes):
+    root = shutil.copytree(scenes, "Site 3 (south), 50 m")
+    cli("train", "-m", *TINY, "trainer.max_epochs=1", f"data.root={root}", "output_dir=out")
+    assert read_json(next(Path("out").glob("*/run.json")))["config"]["data"]["root"] == str(Path(root).absolute())
+    assert len(cli("train", "-m", "seed=0,1", f"data.root={root}", "dry_run=true").splitlines()) == 2
+    assert len(cli("train", "-m", "data.root=north field,south field", "dry_run=true").splitlines()) == 2
