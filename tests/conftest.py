@@ -20,8 +20,9 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
+    # A shell's background job ignores SIGINT, and nohup SIGHUP, here and in every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if hasattr(signal, "SIGHUP"):
-        # Under nohup it would be ignored here and in every process that a test starts.
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os.environ["LIGHTNING_DET_CACHE"] = str(home / "cache")
     os.environ["NETRC"] = str(home / "no-credentials")
