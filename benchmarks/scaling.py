@@ -1,4 +1,4 @@
-"""How indexing grows from 6,500 to 65,000 images, and whether loader workers' memory grows with the epochs (Linux)."""
+"""Indexing 6,500 and 65,000 images, the time to the first step, and loader workers' memory over the epochs (Linux)."""
 
 import argparse
 import json
@@ -59,6 +59,19 @@ def worker_memory(folder: Path) -> list[int]:
         return [sum(worker.memory_full_info().uss for worker in training.children()) // 10**6 for _ in ends]
 
 
+def seconds_to_first_step(folder: Path) -> list[float]:
+    """Of a whole process that makes one step: with images that are new, and then with the same ones again."""
+    words = ["+experiment=yolov5n", f"data.root={folder}", "trainer.max_steps=1", "trainer.limit_val_batches=0"]
+    command = [sys.executable, "-m", "lightning_det", "train", *words, "plots=false"]
+    environment = os.environ | {"LIGHTNING_DET_CACHE": str(folder.with_name("cache"))}
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        subprocess.run(command, cwd=folder.parent, env=environment, capture_output=True, check=True)
+        times.append(time.perf_counter() - start)
+    return times
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="VisDrone's train folder's parent")
@@ -77,6 +90,8 @@ def main() -> None:
                 *(b / a for a, b in zip(*costs, strict=True))
             )
         )
+        new, again = seconds_to_first_step(Path(scratch, "6500"))
+        print(f"One step on 6,500 images: {new:.1f} s when they are new, {again:.1f} s after that")
         print(f"Two workers on 6,500 images, MB after each epoch: {worker_memory(Path(scratch, '6500'))}")
 
 

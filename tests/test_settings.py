@@ -8,7 +8,7 @@ from lightning_det.configuration.arguments import Arguments
 from lightning_det.configuration.composing import compose
 from tests.support import TINY, config_of, read_json
 
-FREE_TEXT = ("name", "output_dir", "resume", "weights", "trust", "choices")
+FREE_TEXT = ("name", "output_dir", "resume", "weights", "trust", "choices", "sizing.reasons")
 
 
 def leaves(config, prefix=""):
