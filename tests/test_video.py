@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import av
@@ -10,6 +11,7 @@ import pytest
 
 from lightning_det.data.demo import draw_scene
 from lightning_det.inference.video import read_frames
+from lightning_det.inference.video_writer import VideoWriter
 from tests.support import TRAINED, program, read_json
 
 SCENE = draw_scene(np.random.default_rng(100))[0]
@@ -130,6 +132,16 @@ def test_sixteen_bit_grey_video_is_stretched():
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(counts, format="gray16le")), *stream.encode()])
     (frame,) = read_frames(Path("thermal.mkv"), print)
     assert frame.pixels[[0, -1], 0].tolist() == [[255] * 3, [0] * 3]
+
+
+def test_a_copy_keeps_its_last_frame_wherever_in_a_second_it_ends():
+    write_clip("clip.mp4", [np.roll(SCENE[:64, :64], shift, 1) for shift in range(24)], sound="aac")
+    frames = list(read_frames(Path("clip.mp4"), print))
+    for count in range(1, len(frames)):
+        with closing(VideoWriter(Path("copy.mp4"), Path("clip.mp4"), frames[0])) as copy:
+            for frame in frames[:count]:
+                copy.write(frame)
+        assert len(frame_times("copy.mp4")) == count
 
 
 @pytest.fixture(scope="module")

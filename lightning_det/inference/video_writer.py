@@ -16,6 +16,8 @@ from lightning_det.inference.video import Colours, Frame, opened_video
 TIME_BASE = Fraction(1, 90_000)
 # The file grows in fragments of a second that need no index, and becomes an ordinary MP4 when it is closed.
 MUXER_OPTIONS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000", "flush_packets": "1"}
+# No B-frames: if the last fragment holds reordered ones, FFmpeg makes the track too short, and the last frame is lost.
+ENCODER_OPTIONS = {"preset": "superfast", "crf": "20", "bf": "0"}
 # Closing changes only a header among this many first bytes, and otherwise appends.
 HEAD_BYTES = 128
 PLAYABLE_SOUND = ("aac", "mp3", "mp3float", "ac3", "eac3", "alac")
@@ -93,7 +95,7 @@ class VideoWriter:
         self.path, self.colours, self.failed = path, _writable(first.colours), False
         self.start, self.last, self.end = first.seconds, -1, first.seconds
         self.container = av.open(str(path.absolute()), "w", format="mp4", container_options=MUXER_OPTIONS)
-        self.stream: Any = self.container.add_stream("h264", first.rate, {"preset": "superfast", "crf": "20"})
+        self.stream: Any = self.container.add_stream("h264", first.rate, ENCODER_OPTIONS)
         encoder = self.stream.codec_context
         encoder.height, encoder.width = (side + side % 2 for side in first.pixels.shape[:2])
         encoder.pix_fmt, encoder.time_base = "yuv420p", TIME_BASE
