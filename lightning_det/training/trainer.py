@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -44,6 +45,15 @@ def _will_fork(arguments: dict[str, Any]) -> bool:
     return sys.platform != "win32" and (strategy.startswith(FORKING_STRATEGIES) or in_notebook)
 
 
+def _check_devices(devices: Any, machine: Machine) -> None:
+    """The Trainer would do it too, but only once the images are cached and the run has a folder."""
+    try:
+        if devices != "auto":
+            AcceleratorRegistry.get(machine.device_type).parse_devices(devices)
+    except (ValueError, TypeError, MisconfigurationException) as error:
+        raise UserError(f"trainer.devices={devices} can't be used: {error}") from error
+
+
 def _precision(wanted: Any, settings: TrainSettings, machine: Machine) -> str:
     if str(wanted) in ("16-true", "bf16-true", "64-true", "64"):
         raise UserError(
@@ -73,6 +83,7 @@ class TrainerPlan:
         wanted_precision = config.pop("precision", "auto")
         config = typed_arguments("trainer", lightning.Trainer, config)
         machine = machine_for_accelerator(config.pop("accelerator"), _will_fork(config))
+        _check_devices(config["devices"], machine)
         callbacks = _objects("callbacks", settings.callbacks, lightning.Callback)
         callbacks += _objects("trainer.callbacks", config.pop("callbacks", None), lightning.Callback)
         logger = config.pop("logger", None)
