@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from filelock import FileLock, Timeout
+
+from lightning_det.errors import UserError
 
 
 @contextmanager
@@ -33,6 +36,18 @@ def removed_on_failure(path: Path) -> Iterator[Path]:
     except BaseException:
         path.unlink(missing_ok=True)
         raise
+
+
+@contextmanager
+def locked(lock_file: Path, refusal: str) -> Iterator[None]:
+    """Holds the lock within the block. If another process has it, `refusal` is the error."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock_file).acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(refusal) from error
+    with held:
+        yield
 
 
 def write_json(path: Path, value: Any) -> None:

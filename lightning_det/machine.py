@@ -187,4 +187,7 @@ def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def hardware_name(machine: Machine) -> str:
     import torch
 
-    return f"{machine.name}, {torch.get_num_threads()} threads" if machine.shares_cores else machine.name
+    if not machine.shares_cores:
+        return machine.name
+    threads = torch.get_num_threads()
+    return f"{machine.name}, {threads} thread{'s' if threads > 1 else ''}"

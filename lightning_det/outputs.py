@@ -14,11 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from lightning_det import runs
 from lightning_det.errors import UserError
-from lightning_det.files import read_json, write_json
+from lightning_det.files import locked, read_json, write_json
 from lightning_det.unrecorded import SIGNATURES, unrecorded_files
 
 RECORDS = ".lightning-det"
@@ -152,17 +150,13 @@ def _move_into_place(work: Path, folder: Path, command: str) -> None:
 def _locked(folder: Path, command: str, is_new: bool) -> Iterator[None]:
     """The folder, made if need be. If it `is_new` and the command leaves nothing in it, it goes again."""
     lock_file = folder / RECORDS / f"{command}.lock"
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(lock_file)
+    is_ours = False
     try:
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(f"Another `{command}` is writing to {folder}. Wait, or choose another output_dir.") from error
-    try:
-        yield
+        with locked(lock_file, f"Another `{command}` is writing to {folder}. Wait, or choose another output_dir."):
+            is_ours = True
+            yield
     finally:
-        lock.release()
-        if is_new and not _record_file(folder, command).exists():
+        if is_ours and is_new and not _record_file(folder, command).exists():
             with suppress(OSError):
                 _remove(folder, [f"{RECORDS}/{lock_file.name}"])
                 folder.rmdir()

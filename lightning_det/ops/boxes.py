@@ -19,10 +19,6 @@ def array_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return intersection / np.maximum(box_areas(first) + box_areas(second) - intersection, 1e-12)
 
 
-def from_xywh(boxes: np.ndarray) -> np.ndarray:
-    return np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]], 1)
-
-
 def to_xywh(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
 

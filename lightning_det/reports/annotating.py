@@ -1,7 +1,6 @@
 """`predict` from start to end: its output folder, stopping on request, and what it prints."""
 
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
@@ -13,40 +12,33 @@ from lightning_det.inference.tables import CountsTable
 from lightning_det.inference.writers import Request, ResultWriter, check_formats, result_names
 from lightning_det.outputs import Output, writing
 from lightning_det.reports.predict_job import ANNOTATED, SKIPPED, Job
+from lightning_det.signals import STOP_SIGNALS, handling_stop_signals, name_of
 
 UNFINISHED = "unfinished.txt"
 UNTRACKED_NOTE = "A video counts as its fullest frame. Add track=true to count each of its objects once."
 UNFINISHED_NOTE = "`predict` is still running, or was stopped. The results here are those of the frames it finished.\n"
-STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @contextmanager
 def _deferred_signals() -> Iterator[Callable[[], None]]:
     """Yields a check for between frames, which raises if a signal to stop has come. A second one acts at once."""
     received: list[int] = []
-    numbers = [getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    # What is ignored, as under nohup, stays so.
-    earlier = {number: own for number in numbers if (own := signal.getsignal(number)) not in (signal.SIG_IGN, None)}
+    # What is ignored, as in a shell's background job, stays so.
+    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    heeded = [number for number, handler in earlier.items() if handler not in (signal.SIG_IGN, None)]
 
-    def note(number: int, _: object) -> None:
+    def note(number: int) -> None:
         received.append(number)
         # A terminal that closes hangs up twice.
-        if signal.Signals(number).name != "SIGHUP":
+        if name_of(number) != "SIGHUP":
             signal.signal(number, earlier[number])
 
     def check_stop() -> None:
         if received:
             raise Interrupted("Stopped on request.", received[0])
 
-    for number in earlier:
-        signal.signal(number, note)
-    try:
+    with handling_stop_signals(note, heeded):
         yield check_stop
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _run(job: Job, listing: Listing, writer: ResultWriter, output: Output) -> int:

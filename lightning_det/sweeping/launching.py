@@ -21,7 +21,7 @@ from lightning_det.files import read_json
 from lightning_det.machine import machine_of
 from lightning_det.settings.parsing import parse
 from lightning_det.sweeping.process import Stopped
-from lightning_det.sweeping.rows import REMOVED, ROW_KEY, Outcome, RowTask, SweepSettings, latest
+from lightning_det.sweeping.rows import ROW_KEY, Outcome, RowTask, SweepSettings, latest
 
 OUTER_CONFIG = "multirun"
 # submitit's default is none, which makes a time limit a failure.
@@ -60,7 +60,7 @@ def _outer_overrides(overrides: Sequence[str], dry_run: bool) -> tuple[list[str]
         else:
             alias = "+set_" + re.sub(r"\W", "_", key)
             aliases[alias] = written
-            passed.append(f"{alias}={REMOVED if written.startswith('~') else value_of(override)}")
+            passed.append(f"{alias}={'REMOVED' if written.startswith('~') else value_of(override)}")
     if "hydra/launcher=submitit_slurm" in passed:
         passed = latest([f"hydra.launcher.max_num_timeout={SLURM_REQUEUES}", *passed])
     return passed, aliases

@@ -13,7 +13,7 @@ from lightning_det.errors import UserError
 from lightning_det.files import write_json
 from lightning_det.machine import machine_of
 from lightning_det.settings.training import TrainSettings
-from lightning_det.training.signals import handling_stop_signals, name_of
+from lightning_det.signals import handling_stop_signals, name_of
 
 TAIL_CHARACTERS = 2000
 

@@ -18,7 +18,6 @@ from lightning_det.settings.training import TrainSettings
 from lightning_det.sweeping.jobs import Job, is_leading_task
 
 ROW_KEY = "sweep_row"
-REMOVED = "REMOVED"
 
 
 @dataclass(frozen=True, kw_only=True)

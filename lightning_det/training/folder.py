@@ -5,20 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from lightning_det import runs
 from lightning_det.errors import UserError
-from lightning_det.metrics.outcomes import OUTCOMES_FILE
+from lightning_det.files import locked
+from lightning_det.reports.evaluation import evaluation_files
 from lightning_det.settings.training import TrainSettings
 
-_PLOTS = ("curves.png", "train_batch.jpg", "precision_recall.png", "confusion_matrix.png", "errors.png")
-_SCORES = (
-    "metrics.json",
-    OUTCOMES_FILE,
-    *(f"plots/{name}" for name in (*_PLOTS, "predictions.jpg", "worst_images.jpg")),
-)
-_RESULTS = (runs.BEST, "metrics.csv", "config.yaml", "model.json", *_SCORES, *(f"test/{name}" for name in _SCORES))
+_SCORES = evaluation_files(plots=True)
+_OWN_FILES = (runs.BEST, "metrics.csv", "config.yaml", "model.json", "plots/curves.png", "plots/train_batch.jpg")
+_RESULTS = (*_OWN_FILES, *_SCORES, *(f"test/{name}" for name in _SCORES))
 
 
 def resumed_folder(settings: TrainSettings) -> Path | None:
@@ -54,18 +49,10 @@ def claimed_folder(settings: TrainSettings) -> Iterator[Path]:
         folder = Path(settings.output_dir).expanduser()
     else:
         folder = earlier or runs.fresh_folder(str(settings.name))
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(f"Another run is writing to {folder}.") from error
-    try:
+    with locked(folder / ".lock", f"Another run is writing to {folder}."):
         if earlier and earlier != folder.resolve():
             (folder / runs.BEST).parent.mkdir(exist_ok=True)
             for name in (runs.BEST, runs.LAST):
                 if (earlier / name).exists():
                     shutil.copyfile(earlier / name, folder / name)
         yield folder
-    finally:
-        lock.release()

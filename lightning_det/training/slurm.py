@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lightning_det import runs
 from lightning_det.settings.training import TrainSettings
-from lightning_det.training.signals import name_of
+from lightning_det.signals import name_of
 
 
 def job_mark(settings: TrainSettings) -> str | None:

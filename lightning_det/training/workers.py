@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 
 from lightning_det.machine import Machine
-from lightning_det.training.signals import STOP_SIGNALS
+from lightning_det.signals import STOP_SIGNALS
 
 
 @cache

@@ -9,9 +9,9 @@ from typing import Any
 from lightning.pytorch.callbacks import Checkpoint
 
 from lightning_det.errors import Interrupted
+from lightning_det.signals import handling_stop_signals
 from lightning_det.training import slurm
 from lightning_det.training.callbacks.timing import is_reading_step
-from lightning_det.training.signals import handling_stop_signals
 
 # A launcher passes a Ctrl-C on to ranks that got it from the terminal too, so only a later one is a second request.
 SECONDS_BETWEEN_REQUESTS = 1

@@ -1,9 +1,9 @@
-"""The signals that ask a run to save and stop."""
+"""The signals that ask a command to save its work and stop."""
 
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
@@ -18,7 +18,7 @@ def name_of(number: int) -> str:
 
 
 @contextmanager
-def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
+def handling_stop_signals(handler: Callable[[int], None], numbers: Sequence[int] = STOP_SIGNALS) -> Iterator[None]:
     """Within the block the handler gets the signals, if this is the main thread. `nohup` keeps its meaning."""
     terminals = [output for output in _OUTPUTS if os.isatty(output)]
 
@@ -32,7 +32,7 @@ def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
 
     earlier = {}
     if threading.current_thread() is threading.main_thread():
-        for number in STOP_SIGNALS:
+        for number in numbers:
             if name_of(number) != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
                 earlier[number] = signal.signal(number, handle)
     try:
