@@ -1,6 +1,7 @@
 """What the operating system gives this process: cores, memory and its allocator."""
 
 import ctypes
+import mmap
 import os
 import platform
 import re
@@ -8,6 +9,8 @@ from functools import cache
 from pathlib import Path
 
 CGROUP_MEMBERSHIP, CGROUP_ROOT, CPU_INFO = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"), Path("/proc/cpuinfo")
+HUGE_PAGE_HEAP_BYTES = 2**31
+MADV_HUGEPAGE = 14  # Linux's number
 
 
 def usable_cores() -> int:
@@ -32,6 +35,20 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, -1)
         # A thread's own arena gives its blocks back whatever the settings above.
         libc.mallopt(arena_max, 1)
+        _put_heap_on_huge_pages(libc)
+
+
+def _put_heap_on_huge_pages(libc: ctypes.CDLL) -> None:
+    """Activations span so many ordinary pages that translating their addresses slows every layer.
+
+    glibc's own switch for this is read only as a process starts. So a block is taken from the heap, marked, and given
+    back for later use. It is never touched here, and so takes no memory.
+    """
+    libc.malloc.restype = ctypes.c_void_p
+    if block := libc.malloc(ctypes.c_size_t(HUGE_PAGE_HEAP_BYTES)):
+        first_page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(first_page, ctypes.c_size_t(HUGE_PAGE_HEAP_BYTES), MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
 
 
 def available_memory() -> int:

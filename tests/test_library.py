@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,3 +100,24 @@ def test_a_gpu_leaves_out_only_rows_that_do_not_matter(options):
         found = predictor(SCENE)
         assert predictor.runtime(SCENE[None].copy(), 0, 0.25)[1].shape[1] < 300
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+
+
+HEAP = """
+import re, psutil
+from lightning_det.host import keep_freed_memory
+
+keep_freed_memory()
+print(psutil.Process().memory_info().rss // 10**6)
+import numpy
+
+address = numpy.ones(10**6, numpy.uint8).ctypes.data
+for start, end, flags in re.findall(r"^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read(), re.M | re.S):
+    if int(start, 16) <= address < int(end, 16):
+        print(flags)
+"""
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages")
+def test_the_commands_allocator_asks_for_huge_pages_and_takes_no_memory_for_it():
+    megabytes, *flags = subprocess.check_output([sys.executable, "-c", HEAP], text=True).split()
+    assert int(megabytes) < 100 and "hg" in flags
