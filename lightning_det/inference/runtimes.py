@@ -84,15 +84,18 @@ class OpenVinoRuntime:
 
     def __init__(self, path: Path, precision: str) -> None:
         openvino = import_openvino()
-        model = openvino.Core().read_model(path)
+        core = openvino.Core()
+        model = core.read_model(path)
         self.metadata = model.get_rt_info(METADATA_KEY).astype(str) if model.has_rt_info(METADATA_KEY) else None
         steps = openvino.preprocess.PrePostProcessor(model)
         steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
         steps.input().model().set_layout(openvino.Layout("NCHW"))
         steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
-        # Left to itself OpenVINO would decode boxes in bf16 where it can, which moves them by whole pixels.
-        hint = {"auto": "f32", "fp32": "f32", "bf16": "bf16", "fp16": "f16"}[precision]
-        self.compile = partial(openvino.Core().compile_model, steps.build(), "CPU")
+        # Under bf16 OpenVINO keeps what follows the last convolutions, and so the boxes, in fp32. Its own default is
+        # not used, as that is fp16 on some CPUs.
+        fastest = "bf16" if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+        hint = {"auto": fastest, "fp32": "f32", "bf16": "bf16", "fp16": "f16"}[precision]
+        self.compile = partial(core.compile_model, steps.build(), "CPU")
         self.options = {"INFERENCE_PRECISION_HINT": hint}
         self.model, self.local = self.compile(self.options), threading.local()
 
