@@ -35,14 +35,23 @@ sweep:
     - name: "Half the rate"
       overrides: [optimizer.lr=0.003]
     - name: "Pretrained MobileNetV3"
-      overrides: [+experiment=aerial_pretrained, optimizer.backbone_lr_factor=0.5]
+      overrides:
+        - +experiment=aerial_pretrained
+        - model.head.convs=0
+        - model.half_pass=false
+        - optimizer.backbone_lr_factor=0.5
+        - model.backbone.pooling_square=null
     - name: "The same, pooling whole frames"
       overrides:
         - +experiment=aerial_pretrained
+        - model.head.convs=0
+        - model.half_pass=false
         - optimizer.backbone_lr_factor=0.5
         - model.backbone.pooling_window=null
     - name: "Pretrained MobileNetV4"
       overrides:
         - +experiment=aerial_pretrained
+        - model.head.convs=0
+        - model.half_pass=false
         - model.backbone.name=mobilenetv4_conv_small.e2400_r224_in1k
         - optimizer.backbone_lr_factor=0.2

@@ -32,6 +32,7 @@ def ap50(cli, checkpoint, *options):
     [
         (["format=onnx"], "model.onnx", "DeformConv", 0.001),
         (["format=torch"], "model.pt2", None, 0.001),
+        (["format=checkpoint"], "model.ckpt", None, 0.001),
         pytest.param(["format=onnx", "deformable=grid_sample"], "model.onnx", "GridSample", 0.001, marks=slow),
         pytest.param(["format=openvino"], "model.xml", None, 0.001, marks=slow),
         pytest.param(
@@ -58,10 +59,28 @@ def test_an_export_scores_as_its_checkpoint(options, file, operator, tolerance, 
             Predictor.load("tampered.pt2")
 
 
+@slow
+@pytest.mark.parametrize("options", [["+experiment=yolov5n"], ["+experiment=aerial_n", "model.half_pass=true"]])
+def test_openvino_by_default_places_boxes_far_from_the_origin_as_in_fp32(options, tmp_path):
+    export.export_openvino(detector_of(*options), Description(list("abcdefghij"), 640, 32), tmp_path / "model.xml")
+    batch = np.random.default_rng(0).integers(0, 256, (1, 64, 2048, 3), np.uint8)
+    runtimes = [Predictor.load(tmp_path / "model.xml", precision=name).runtime for name in ("auto", "fp32")]
+    boxes, exact = (runtime(batch, 0)[0] for runtime in runtimes)
+    # Beyond 1024, the numbers that bf16 can hold are 8 apart.
+    assert exact.max() > 2000 and np.abs(boxes - exact).mean() < 0.25
+
+
+def test_a_checkpoint_for_sharing_is_small_and_holds_nothing_of_the_run(cli):
+    cli("export", f"checkpoint={TRAINED}", "format=checkpoint", "output_dir=out")
+    assert set(torch.load("out/model.ckpt")) == {"format_version", "model", "description", "state_dict"}
+    assert Path("out/model.ckpt").stat().st_size < TRAINED.stat().st_size / 3
+
+
 FAMILIES = [
     name
     for name in options_of(CONF / "experiment")
-    if name not in ("aerial_s", "demo", "dms_yolov5_1280", "yolov5m", "yolov5l", "yolov5s", "yolov8s")
+    if name
+    not in ("aerial_s", "aerial_visdrone", "demo", "dms_yolov5_1280", "yolov5m", "yolov5l", "yolov5s", "yolov8s")
 ]
 
 

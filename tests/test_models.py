@@ -2,6 +2,7 @@ import functools
 import itertools
 from importlib import import_module
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,10 +13,12 @@ from lightning_det.building import build, build_detector
 from lightning_det.checkpoint import RAW, Checkpoint, load_checkpoint, without_downloads
 from lightning_det.cli.help import CONF, HOME, options_of
 from lightning_det.configuration.arguments import key_of
+from lightning_det.errors import UserError
 from lightning_det.models.backbones.local_excitation import LocalExcitation
 from lightning_det.models.blocks.conv import FastConv2d
 from lightning_det.models.blocks.dyhead import DeformableConv, DyHeadBlock
 from lightning_det.models.cost import measure_cost
+from lightning_det.models.passes import BoxesAndScores
 from lightning_det.planning import describe, with_anchors
 from lightning_det.settings.training import TrainSettings
 from tests.support import config_of, detector_of, disturb, read_json, targets_of
@@ -200,6 +203,32 @@ def test_local_excitation_gates_a_cell_as_timm_gates_the_crop_around_it(cell):
     local, crop = LocalExcitation(block, cell, 5), x[..., cell : 6 * cell, 2 * cell : 7 * cell]
     torch.testing.assert_close(local.train()(x), block(x))
     torch.testing.assert_close(local.eval()(x)[..., 3 * cell, 4 * cell], block(crop)[..., 2 * cell, 2 * cell])
+
+
+def test_local_excitation_gates_the_squares_that_the_edge_cuts():
+    block, x = timm.models.efficientnet.SqueezeExcite(16), torch.randn(2, 16, 6, 9)
+    gated = LocalExcitation(block, 4, 1).eval()(x)
+    torch.testing.assert_close(gated[..., 4:, 8:], block(x[..., 4:, 8:]))
+    with pytest.raises(UserError, match="pooling_square must be a multiple of 16"):
+        detector_of("+experiment=aerial_pretrained", "model.backbone.pooling_square=24")
+
+
+@pytest.mark.parametrize("size", [(64, 96), (80, 48)])
+def test_the_half_pass_adds_the_large_boxes_of_the_halved_image(size):
+    detector = disturb(detector_of("+experiment=aerial_n", "model.half_pass=true", "model.head.start_slope=0.4"))
+    small = torch.rand(1, 3, size[0] // 2, size[1] // 2)
+    images = small.repeat_interleave(2, 2).repeat_interleave(2, 3)
+    padded = torch.full((1, 3, -(-size[0] // 32) * 16, -(-size[1] // 32) * 16), 114 / 255)
+    padded[..., : small.shape[2], : small.shape[3]] = small
+    with torch.no_grad():
+        (boxes, scores), whole, half = BoxesAndScores(detector)(images), detector(images), detector(padded)
+    torch.testing.assert_close(boxes, torch.cat([whole.boxes, 2 * half.boxes], 1))
+    own, added = scores[0].split([whole.boxes.shape[1], half.boxes.shape[1]])
+    torch.testing.assert_close(own, whole.scores()[0])
+    sizes = (half.boxes[0, :, 2:] - half.boxes[0, :, :2]).prod(1).sqrt() * 2
+    shares = np.interp(sizes, (32, 64), (0, 1))
+    assert shares.min() < 0.5 and shares.max() == 1
+    torch.testing.assert_close(added, half.scores()[0] * torch.tensor(shares).float()[:, None])
 
 
 def test_a_strided_depthwise_convolution_has_pytorchs_gradients_in_bf16():

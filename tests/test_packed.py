@@ -4,9 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_det.inference.torch_runtime import BoxesAndScores, TorchRuntime
+from lightning_det.inference.torch_runtime import TorchRuntime
 from lightning_det.machine import machine_of
 from lightning_det.models.blocks.conv import Conv, FastConv2d
+from lightning_det.models.passes import BoxesAndScores
 from lightning_det.ops import packed
 from tests.support import detector_of, disturb
 

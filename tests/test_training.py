@@ -302,3 +302,24 @@ def test_nearby_partners_decode_each_frame_once(train, monkeypatch):
     monkeypatch.setattr(Frames, "_decode", lambda self, index: decoded.append(index) or decode(self, index))
     train("trainer.max_epochs=2", "data.cache=false", "augment.nearby_partners=true")
     assert sorted(decoded) == list(range(12))
+
+
+def test_imagenet_weights_load_quietly_and_only_if_the_starting_weights_lack_them(cli, scenes, monkeypatch, caplog):
+    name, create, fetched = "mobilenetv3_large_100", timm.create_model, []
+    torch.save(create(name).state_dict(), "imagenet.pth")
+
+    def from_the_file(name, pretrained, **options):
+        fetched.extend([name] * pretrained)
+        return create(name, pretrained, pretrained_cfg_overlay={"file": "imagenet.pth"}, **options)
+
+    monkeypatch.setattr(timm, "create_model", from_the_file)
+    small = "data.image_size=64", "data.crop_size=64", "data.batch_size=2", "spot_checks.count=0", "plots=false"
+    words = "train", "+experiment=aerial_pretrained", f"data.root={scenes}", "trainer.max_steps=1", *small
+    assert "Unexpected keys" not in cli(*words, "output_dir=first") + caplog.text
+    assert len(fetched) == 1
+    cli(*words, "weights=first/checkpoints/last.ckpt")
+    assert len(fetched) == 1
+    cli(*words, "weights=first/checkpoints/last.ckpt", "model.levels=[3,4,5]")
+    assert len(fetched) == 2
+    timm.create_model(name, True, features_only=True)
+    assert "Unexpected keys" in caplog.text

@@ -68,7 +68,9 @@ def run(words: Sequence[str]) -> None:
     # Each format is a result of its own, so that several can share a folder.
     with writing(settings.output_dir, f"export-{format}", names) as output:
         path = output.work / names[0]
-        if format == "torch":
+        if format == "checkpoint":
+            export.export_checkpoint(checkpoint, path)
+        elif format == "torch":
             export.export_torch(detector, description, path)
         elif format == "onnx":
             export.export_onnx(detector, description, path, grid_sample)
@@ -76,7 +78,7 @@ def run(words: Sequence[str]) -> None:
             export.export_openvino(detector, description, path, grid_sample, calibration)
 
         batch = calibration[0] if calibration else _generated_batch(description.stride)
-        scores, pixels = export.difference(detector, path, batch)
+        scores, pixels = export.difference(detector, path, batch, settings.trust)
         print(
             f"Largest difference from PyTorch at {batch.shape[2]} x {batch.shape[1]}: {scores:.1e} in score, "
             f"{pixels:.1e} px in the best boxes"

@@ -22,7 +22,11 @@ COMMANDS = {
         "checkpoint=FILE source=PATH tiling=on",
         ["predict", "inference", "tiling/auto"],
     ),
-    "export": ("Write ONNX, OpenVINO or torch.export files.", "checkpoint=FILE format=onnx", ["export"]),
+    "export": (
+        "Write ONNX, OpenVINO or torch.export files, or a small checkpoint.",
+        "checkpoint=FILE format=onnx",
+        ["export"],
+    ),
     "explain": ("Draw Grad-CAM heat maps.", "checkpoint=FILE source=IMAGE", ["explain"]),
     "inspect": ("Check a dataset, and judge any settings of `train` on it.", "data.root=DIR", ["data/base"]),
     "info": ("Count a model's parameters and GFLOPs.", "+experiment=smt_yolov5", ["model/base"]),

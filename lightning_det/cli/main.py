@@ -23,6 +23,7 @@ NEEDLESS_WARNINGS = (
     ".*dataloader is not resumable",
     ".*recommended to use `self.log",
     ".*LeafSpec",
+    "torch.distributed.nn.functional.all_gather is deprecated",
     "When using `Trainer.accumulate_grad_batches != 1",
     "Grad strides do not match bucket view strides",
 )

@@ -1,10 +1,10 @@
-"""Exports. Each takes float RGB from 0 to 1, [B, 3, H, W], and gives boxes and scores before NMS."""
+"""Exports. All but a checkpoint take float RGB from 0 to 1, [B, 3, H, W], and give boxes and scores before NMS."""
 
 import json
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_det.checkpoint import RAW, Checkpoint
 from lightning_det.description import Description
 from lightning_det.errors import import_extra
 from lightning_det.files import replacing
 from lightning_det.inference.runtimes import METADATA_KEY, as_network_input, import_openvino, open_runtime
-from lightning_det.inference.torch_runtime import BoxesAndScores, TorchRuntime
+from lightning_det.inference.torch_runtime import TorchRuntime
 from lightning_det.models import Detector
 from lightning_det.models.blocks.dyhead import DeformableConv
+from lightning_det.models.passes import BoxesAndScores
 from lightning_det.ops.deformable import deform_conv_by_grid_sample
 from lightning_det.ops.letterbox import PAD_VALUE
 from lightning_det.settings.data import MAX_IMAGE_SIZE
 
-FILE_NAMES = {"onnx": ["model.onnx"], "openvino": ["model.xml", "model.bin"], "torch": ["model.pt2"]}
+FILE_NAMES = {
+    "onnx": ["model.onnx"],
+    "openvino": ["model.xml", "model.bin"],
+    "torch": ["model.pt2"],
+    "checkpoint": ["model.ckpt"],
+}
 OPSET = 19
 
 
@@ -53,6 +60,12 @@ def _traced(detector: Detector, operator: Any) -> torch.export.ExportedProgram:
     example = torch.zeros(2, 3, 5 * detector.stride, 7 * detector.stride)
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         return torch.export.export(network, (example,), dynamic_shapes=(shapes,))
+
+
+def export_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    """The weights to predict with, with kernels in fp16, and nothing of the run: no optimiser, settings or paths."""
+    weights = {RAW + name: value.half() if value.ndim == 4 else value for name, value in checkpoint.weights.items()}
+    Checkpoint(checkpoint.model, checkpoint.description, weights).save(path)
 
 
 def export_torch(detector: Detector, description: Description, path: Path) -> None:
@@ -124,10 +137,10 @@ def export_openvino(
             Path(folder, name).replace(path.with_name(name))
 
 
-def difference(detector: Detector, path: Path, batch: np.ndarray) -> tuple[float, float]:
+def difference(detector: Detector, path: Path, batch: np.ndarray, trust: Collection[str] = ()) -> tuple[float, float]:
     """The largest gaps from PyTorch: in score, and in pixels over the hundred best boxes of each image."""
     boxes, scores = TorchRuntime.of_detector(detector, "cpu", "fp32")(batch, 0)
-    other_boxes, other_scores = open_runtime(path, "cpu", "auto", ())[0](batch, 0)
+    other_boxes, other_scores = open_runtime(path, "cpu", "fp32", trust)[0](batch, 0)
     best = np.argsort(-scores.max(2), 1)[:, :100, None]
     box_gaps = np.take_along_axis(np.abs(boxes - other_boxes), best, 1)
     return float(np.abs(scores - other_scores).max()), float(box_gaps.max())

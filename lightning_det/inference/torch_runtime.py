@@ -7,25 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_det.machine import choose_device, machine_of
 from lightning_det.models import Detector
 from lightning_det.models.blocks.conv import FastConv2d, speed_up_convolutions
+from lightning_det.models.passes import BoxesAndScores
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-class BoxesAndScores(nn.Module):
-    """The detector as runtimes and exports see it: [B, N, 4] boxes and [B, N, classes] scores."""
-
-    def __init__(self, detector: Detector) -> None:
-        super().__init__()
-        self.detector = detector
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        prediction = self.detector(images)
-        return prediction.boxes, prediction.scores()
 
 
 class _ThreadSharing(threading.local):

@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_det.machine import choices_of, machine_of
 from lightning_det.models.detector import Detector
+from lightning_det.models.passes import BoxesAndScores
 
 
 def _deformable_flops(maps: Any, steering: Any, kernels: Any, *_: Any, out_shape: Any, **__: Any) -> int:
@@ -17,7 +18,7 @@ def _deformable_flops(maps: Any, steering: Any, kernels: Any, *_: Any, out_shape
 def _count_flops(detector: Detector, image_size: int, device: str) -> tuple[int, int]:
     """All of them, and those of the deformable convolutions."""
     operator = torch.ops.lightning_det.deform_conv
-    model = detector.fused().to(device)
+    model = BoxesAndScores(detector.fused()).to(device)
     counter = FlopCounterMode(display=False, custom_mapping={operator: _deformable_flops})
     # The CPU's faster routes would hide convolutions from the counter.
     with choices_of(replace(machine_of(device), cpu_kernels=False), device), counter:

@@ -30,6 +30,7 @@ class Detector(nn.Module):
     """Takes RGB images, [B, 3, H, W], and gives a DensePrediction.
 
     Each stage is given as a factory, and is built from the specs that the stage before it publishes.
+    `half_pass` is for inference, where `BoxesAndScores` reads it.
     """
 
     def __init__(
@@ -43,10 +44,12 @@ class Detector(nn.Module):
         after_context: Factory | None = None,
         after_neck: Factory | None = None,
         dyhead: Factory | None = None,
+        half_pass: bool = False,
     ) -> None:
         super().__init__()
         check_levels(levels)
         self.num_classes, self.stride = num_classes, 2 ** levels[-1]
+        self.half_pass = half_pass
         self.backbone = backbone(range(levels[0], levels[-1] + 1))
         *finer, top = self.backbone.specs
         self.context, top = fill_slot(context, top)

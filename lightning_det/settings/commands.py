@@ -97,7 +97,7 @@ class ExportSettings:
     checkpoint: str | None
     output_dir: str | None
     data: DataSettings
-    format: Literal["onnx", "openvino", "torch"]
+    format: Literal["onnx", "openvino", "torch", "checkpoint"]
     deformable: Literal["deform_conv", "grid_sample"]
     int8: bool
     calibration_images: Count

@@ -29,6 +29,7 @@ class ModelSettings:
     after_context: Component | None = None
     after_neck: Component | None = None
     dyhead: Component | None = None
+    half_pass: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from lightning_det.training.datamodule import DetectionDataModule
 from lightning_det.training.module import DetectionModule
 from lightning_det.training.optimizers import GroupedOptimizer
 from lightning_det.training.schedule import Schedule
-from lightning_det.training.starting_weights import load_starting_weights
+from lightning_det.training.starting_weights import holds_backbone, load_starting_weights
 from lightning_det.training.trainer import TrainerPlan
 
 
@@ -48,7 +48,10 @@ class Assembly:
     ) -> tuple[DetectionModule, DetectionDataModule]:
         """`settings` are the settled ones, with the anchors. `start` holds the starting weights."""
         config = settings.as_config()
-        detector = build_detector(config["model"], len(description.class_names))
+        model = config["model"]
+        if start and holds_backbone(start, model):
+            model = checkpoint.without_downloads(model)
+        detector = build_detector(model, len(description.class_names))
         if start:
             load_starting_weights(detector, start, description.class_names)
         detector.freeze(settings.freeze)

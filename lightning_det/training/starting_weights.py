@@ -1,7 +1,8 @@
 """`weights=`: what a new run takes over from a trained detector."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -28,6 +29,13 @@ def _class_sources(ours: Sequence[str], theirs: Sequence[str]) -> dict[int, int]
 def head_carries_over(ours: Sequence[str], theirs: Sequence[str]) -> bool:
     """Whether the starting head was trained for this task, so that its boxes and their anchors are worth keeping."""
     return len(ours) == len(theirs) or len(_class_sources(ours, theirs)) == len(ours)
+
+
+def holds_backbone(start: Checkpoint, model: Mapping[str, Any]) -> bool:
+    """Whether it has all of this model's timm backbone, whose pretrained weights then need no download."""
+    name = model["backbone"].get("name")
+    is_same = name is not None and name == start.model["backbone"].get("name")
+    return is_same and start.model["levels"][-1] >= model["levels"][-1]
 
 
 def _with_rows_by_name(

@@ -25,18 +25,20 @@ class LocalExcitation(nn.Module):
             # Unlike `mean`, pooling gives a channels-last gradient.
             return x * self._gates(self.conv_reduce(F.avg_pool2d(x, x.shape[2:])))
         # The reduction is linear, so it may come before the mean, which then has fewer channels.
-        reduced = self.conv_reduce(F.avg_pool2d(x, self.cell) if self.cell > 1 else x)
+        reduced = self.conv_reduce(F.avg_pool2d(x, self.cell, ceil_mode=True) if self.cell > 1 else x)
         for kernel, padding in (((self.span, 1), (self.span // 2, 0)), ((1, self.span), (0, self.span // 2))):
             reduced = F.avg_pool2d(reduced, kernel, 1, padding, count_include_pad=False)
         gates = self._gates(reduced)
-        return x * (F.interpolate(gates, scale_factor=float(self.cell)) if self.cell > 1 else gates)
+        if self.cell > 1:
+            gates = F.interpolate(gates, scale_factor=float(self.cell))[:, :, : x.shape[2], : x.shape[3]]
+        return x * gates
 
     def _gates(self, reduced: Tensor) -> Tensor:
         return self.gate(self.conv_expand(self.act1(reduced)))
 
 
-def localise_excitation(body: nn.Module, window: int, coarsest_stride: int) -> None:
-    """Replace those blocks in place. Inputs are multiples of `coarsest_stride`, so that is a square's side."""
+def localise_excitation(body: nn.Module, window: int, square: int) -> None:
+    """Replace those blocks in place. The window and the squares' side are in input pixels."""
     from timm.models.efficientnet import SqueezeExcite
 
     blocks: dict[nn.Module, str] = {block: name for name, block in body.named_modules() if type(block) is SqueezeExcite}
@@ -47,9 +49,9 @@ def localise_excitation(body: nn.Module, window: int, coarsest_stride: int) -> N
 
     hooks = [block.register_forward_pre_hook(note) for block in blocks]
     with torch.no_grad():
-        body.eval()(torch.zeros(1, 3, 2 * coarsest_stride, 2 * coarsest_stride))
+        body.eval()(torch.zeros(1, 3, 2 * square, 2 * square))
     for hook in hooks:
         hook.remove()
-    span = (window // coarsest_stride - 1) | 1
+    span = max(1, window // square - 1) | 1
     for block, cell in cells.items():
         body.set_submodule(blocks[block], LocalExcitation(block, cell, span))

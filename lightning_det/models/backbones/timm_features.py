@@ -37,7 +37,8 @@ class TimmBackbone(nn.Module):
     """Takes images from 0 to 1 like every backbone, and applies the model's own normalisation.
 
     The layers up to the feature at `frozen_level` keep their weights and statistics, and so need no backward pass.
-    `pooling_window` is the size of the training crops, if there are any.
+    `pooling_window` is the size of the training crops, if there are any. Squares of `pooling_square` pixels share a
+    gate, by default those of the coarsest level's cells.
     """
 
     mean: Tensor
@@ -50,6 +51,7 @@ class TimmBackbone(nn.Module):
         pretrained: bool = False,
         frozen_level: int = 0,
         pooling_window: int | None = None,
+        pooling_square: int | None = None,
     ) -> None:
         super().__init__()
         import timm
@@ -87,7 +89,10 @@ class TimmBackbone(nn.Module):
                 stage.__class__ = _Skipped
         if pooling_window is not None:
             require_range("model.backbone.pooling_window", pooling_window, 2 ** max(levels), whole=True)
-            localise_excitation(self.body, pooling_window, 2 ** max(levels))
+            square = pooling_square or 2 ** max(levels)
+            if square < 0 or square % 2 ** max(levels):
+                raise UserError(f"model.backbone.pooling_square must be a multiple of {2 ** max(levels)}.")
+            localise_excitation(self.body, pooling_window, square)
         self.train()
         speed_up_convolutions(self.body)
 
