@@ -64,6 +64,10 @@ def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str,
             ours("ours, decoding nearby partners", "loader", repeats=repeats, cache=False, nearby=True),
             peer("Ultralytics", "loader", repeats=repeats, cache=False),
         ],
+        "quick_on_disk": [
+            ours("from the file of frames", "quick_steps", repeats=repeats, on_disk=True),
+            ours("from memory", "quick_steps", False, repeats=repeats, on_disk=False),
+        ],
         "loss": [ours("ours", "loss", repeats=repeats), peer("Ultralytics", "loss", repeats=repeats)],
         "scoring": [
             ours("ours, all protocols", "scoring", repeats=repeats, **files),  # type: ignore[arg-type]
@@ -77,6 +81,19 @@ def rows(root: Path, reference: Path, repeats: int, smt_batch: int) -> dict[str,
         "predict_openvino": [
             command("ours", *predicting, "checkpoint=exported/model.xml"),
             peer("Ultralytics", "predict", weights="peer_openvino_model", source=source, imgsz=[384, 640]),
+        ],
+        "video": [
+            *each_precision(
+                lambda p: command(
+                    f"ours, {p}",
+                    "predict",
+                    "checkpoint=yolov8n.ckpt",
+                    "source=flight.mp4",
+                    "device=cpu",
+                    f"precision={p}",
+                )
+            ),
+            peer("Ultralytics", "predict", weights="peer.pt", source="flight.mp4", save=True, project="annotated"),
         ],
         "smt_predict": [
             *each_precision(lambda p: ours(f"ours, {p}", "predict", precision=p, **smt)),

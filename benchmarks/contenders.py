@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+SHIPPED = REPOSITORY / "weights/aerial-visdrone.ckpt"
 
 
 @dataclass

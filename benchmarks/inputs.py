@@ -1,7 +1,9 @@
 """The work folder: the same real images, labels and weights for every contender."""
 
 from pathlib import Path
+from typing import Any
 
+import av
 import cv2
 import numpy as np
 import torch
@@ -22,11 +24,30 @@ from lightning_det.data.samples import FrameSamples
 from lightning_det.ops.boxes import to_xywh
 from lightning_det.ops.letterbox import padded_batch, resize
 from lightning_det.planning import describe, with_anchors
-from lightning_det.settings.training import AugmentSettings
+from lightning_det.settings.training import AugmentSettings, TrainSettings
 
 CANDIDATES_AN_IMAGE, FAINT_CANDIDATES_AN_IMAGE = 300, 1500  # above confidence 0.25 and 0.02
 # At this size 640 px tiles with 128 px of overlap fit exactly, so both sides cut the same six.
 TILED_SIZE, TILED_IMAGES = (1664, 1152), 13
+VIDEO_SIZE, VIDEO_FRAMES = (1920, 1080), 300
+PAN_PIXELS, PAN_STEP = 300, 5
+
+
+def settings_of(*overrides: str) -> TrainSettings:
+    return training_settings(Arguments.parse(overrides))
+
+
+def write_flight(image: Path, path: Path, size: tuple[int, int], frames: int) -> None:
+    """An H.264 video that pans to and fro over a photo."""
+    width, height = size
+    scene = cv2.resize(read_image(image), (width + PAN_PIXELS, height))
+    with av.open(str(path), "w") as container:
+        stream: Any = container.add_stream("h264", 30, {"preset": "veryfast"}, width=width, height=height)
+        for number in range(frames):
+            left = abs(PAN_STEP * number % (2 * PAN_PIXELS) - PAN_PIXELS)
+            picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(scene[:, left : left + width], np.uint8), "rgb24")
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
 
 
 def write_yolo(folder: Path, splits: dict[str, Split], names: list[str]) -> None:
@@ -50,7 +71,7 @@ def write_yolo(folder: Path, splits: dict[str, Split], names: list[str]) -> None
 def _write_network(experiment: str, images: torch.Tensor, names: list[str], work: Path) -> None:
     """Random weights that behave like trained ones: live statistics and offsets, small boxes, many candidates."""
     torch.manual_seed(0)
-    settings = training_settings(Arguments.parse([f"+experiment={experiment}"]))
+    settings = settings_of(f"+experiment={experiment}")
     model = with_anchors(settings, None)
     detector = build_detector(model, len(names)).requires_grad_(False)
     for name, module in detector.named_modules():
@@ -97,6 +118,7 @@ def write_inputs(root: Path, work: Path, train_images: int, val_images: int) -> 
     frames = [read_image(image.path) for image in spaced(val, TILED_IMAGES)]
     for index, frame in enumerate(frames):
         write_image(work / f"tiled/{index}.jpg", cv2.resize(frame, TILED_SIZE))
+    write_flight(val[0].path, work / "flight.mp4", VIDEO_SIZE, VIDEO_FRAMES)
     images = torch.from_numpy(padded_batch([resize(frame, 640, 360) for frame in frames], 32)).permute(0, 3, 1, 2) / 255
     _write_network("yolov8n", images, names, work)
     for experiment in ("smt_yolov5", "aerial_s"):

@@ -1,34 +1,26 @@
 """This project's side of the benchmarks that time one part rather than a whole command."""
 
-import itertools
-import math
-import os
 import tarfile
-import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
-from benchmarks.measuring import BATCH, IMAGE_SIZE, LOADER_BATCHES, added_memory, seconds_of, serve
+from benchmarks.inputs import settings_of
+from benchmarks.loaders import loader, loader_on_disk, quick_steps
+from benchmarks.measuring import BATCH, IMAGE_SIZE, added_memory, seconds_of, serve
 from lightning_det import Predictor
 from lightning_det.building import build_detector
 from lightning_det.checkpoint import load_checkpoint
-from lightning_det.configuration.arguments import Arguments
 from lightning_det.configuration.instantiating import make_loss
-from lightning_det.configuration.training import training_settings
-from lightning_det.data.frames import Frames
 from lightning_det.data.images import read_image
 from lightning_det.data.loading import load_dataset
 from lightning_det.data.results import read_results
-from lightning_det.data.sampler import EpochSampler, recent_frames_needed
-from lightning_det.data.samples import FrameSamples
 from lightning_det.host import keep_freed_memory
 from lightning_det.inference.predictor import settings_for
-from lightning_det.inference.torch_runtime import DTYPES, BoxesAndScores, TorchRuntime
+from lightning_det.inference.torch_runtime import DTYPES, TorchRuntime
 from lightning_det.inference.views import prepare
 from lightning_det.machine import choices_of, machine_of
 from lightning_det.metrics.scoring import evaluate
@@ -36,15 +28,11 @@ from lightning_det.models import Detector
 from lightning_det.models.blocks.dyhead import DeformableConv
 from lightning_det.models.heads.distribution import decode_sides
 from lightning_det.models.heads.grid import cell_geometry
+from lightning_det.models.passes import BoxesAndScores
 from lightning_det.ops.letterbox import padded_batch
 from lightning_det.ops.nms import nms
-from lightning_det.settings.training import TrainSettings
 from lightning_det.structures import Targets
 from lightning_det.training.optimizers import GroupedOptimizer
-
-
-def settings_of(*overrides: str) -> TrainSettings:
-    return training_settings(Arguments.parse(overrides))
 
 
 def on_torchvision(detector: Detector) -> Detector:
@@ -111,53 +99,6 @@ def predict(experiment: str, repeats: int, torchvision: bool = False, precision:
             lambda: [plain(file) for file in files], repeats, lambda: plain(np.zeros((32, 640, 3), np.uint8))
         )
     }
-
-
-def loader(repeats: int, cache: bool, nearby: bool = False) -> dict[str, Any]:
-    keep_freed_memory()
-    split = load_dataset({"format": "yolo", "root": "many"}, ["train"]).splits["train"]
-    samples = FrameSamples(Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, settings_of().augment)
-    cv2.setNumThreads(0)
-    torch.set_num_threads(1)
-    if cache:
-        samples.frames.cache()
-    samples.frames.recent_limit = recent_frames_needed(BATCH, 0) * nearby
-    requests = itertools.cycle(EpochSampler(len(split), 0, lambda: (0, 0, True), nearby_batch_size=BATCH * nearby))
-
-    def batches() -> None:
-        for _ in range(LOADER_BATCHES):
-            samples.collate([samples[next(requests)] for _ in range(BATCH)])
-
-    return {"seconds": seconds_of(batches, repeats)}
-
-
-def _forget_pages(frames: Frames) -> None:
-    """As if the file were far larger than the memory: none of it is in the page cache (Linux)."""
-    assert frames.file
-    frames.memory = None
-    with frames.file.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    frames.cache_on_disk(math.inf)
-
-
-def loader_on_disk(repeats: int) -> dict[str, Any]:
-    """Every batch reads its frames from the disk."""
-    keep_freed_memory()
-    split = load_dataset({"format": "yolo", "root": "many"}, ["train"]).splits["train"]
-    samples = FrameSamples(Frames(split, split.scales(IMAGE_SIZE)), IMAGE_SIZE, settings_of().augment)
-    cv2.setNumThreads(0)
-    torch.set_num_threads(1)
-    samples.frames.cache_on_disk(math.inf)
-    requests = itertools.cycle(EpochSampler(len(split), 0, lambda: (0, 0, True)))
-
-    def cold_batch() -> float:
-        _forget_pages(samples.frames)
-        start = time.perf_counter()
-        samples.collate([samples[next(requests)] for _ in range(BATCH)])
-        return time.perf_counter() - start
-
-    cold_batch()
-    return {"seconds": [sum(cold_batch() for _ in range(LOADER_BATCHES)) for _ in range(repeats)]}
 
 
 def avx2_step(repeats: int, with_winograd: bool) -> dict[str, Any]:
@@ -237,9 +178,5 @@ def tiled(repeats: int, precision: str = "auto") -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    serve(
-        {
-            task.__name__: task
-            for task in (smt_step, predict, loader, loader_on_disk, avx2_step, loss, scoring, diou_nms, tiled)
-        }
-    )
+    tasks = smt_step, predict, loader, loader_on_disk, quick_steps, avx2_step, loss, scoring, diou_nms, tiled
+    serve({task.__name__: task for task in tasks})

@@ -18,6 +18,7 @@ from benchmarks.measuring import (
     serve,
 )
 
+SAHI_SCORING_CONFIDENCE = 0.01
 THREADS = len(os.sched_getaffinity(0))
 os.environ |= {
     "YOLO_OFFLINE": "1",
@@ -174,5 +175,27 @@ def tiled(repeats: int, **options: Any) -> dict[str, Any]:
     return {"seconds": seconds_of(work, repeats, lambda: work(1))}
 
 
+def sahi_yolov5(repeats: int, files: list[str], every: int) -> dict[str, Any]:
+    """Times SAHI's defaults on some of the files, and writes VisDrone results for all of them."""
+    from sahi.predict import get_sliced_prediction
+
+    from benchmarks.sahi_model import ExportedProgram
+
+    model = ExportedProgram(model_path="program/model.pt2", confidence_threshold=0.25, device="cpu")
+
+    def detect(file: str, **options: Any) -> list[Any]:
+        return get_sliced_prediction(file, model, 640, 640, 0.2, 0.2, verbose=0, **options).object_prediction_list
+
+    seconds = seconds_of(lambda: [detect(file) for file in files[::every]], repeats, lambda: detect(files[0]))
+    _assert_threads()
+    model.confidence_threshold = SAHI_SCORING_CONFIDENCE
+    Path("sahi").mkdir()
+    for file in files:
+        found = detect(file, postprocess_type="NMS", postprocess_match_metric="IOU")
+        rows = [(*one.bbox.to_xywh(), one.score.value, one.category.id + 1, -1, -1) for one in found]
+        Path("sahi", f"{Path(file).stem}.txt").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return {"seconds": seconds}
+
+
 if __name__ == "__main__":
-    serve({task.__name__: task for task in (set_up, train, race, predict, loader, loss, tiled)})
+    serve({task.__name__: task for task in (set_up, train, race, predict, loader, loss, tiled, sahi_yolov5)})

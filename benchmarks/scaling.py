@@ -1,4 +1,4 @@
-"""Indexing 6,500 and 65,000 images, the time to the first step, and loader workers' memory over the epochs (Linux)."""
+"""Indexing 6,500 and 65,000 images, the time to the first step, and the memory of ranks and workers (Linux)."""
 
 import argparse
 import json
@@ -59,6 +59,24 @@ def worker_memory(folder: Path) -> list[int]:
         return [sum(worker.memory_full_info().uss for worker in training.children()) // 10**6 for _ in ends]
 
 
+def memory_of_four_ranks(folder: Path) -> tuple[float, float]:
+    """The megabytes of the file of frames, and those of it that four ranks and their spawned workers hold together."""
+    import psutil
+
+    words = ["model.width=0.125", "model.levels=[3]", "data.train_images=400", "data.workers=1", "trainer.devices=4"]
+    words += [f"data.root={folder}", "trainer.max_epochs=3", "trainer.limit_val_batches=0", "plots=false"]
+    cache = folder.with_name("shared-cache")
+    # Every rank runs this file, and so starts its workers as Windows and macOS do.
+    command = [sys.executable, str(Path(__file__).with_name("spawning.py")), "train", *words]
+    environment = os.environ | {"LIGHTNING_DET_CACHE": str(cache), "OMP_NUM_THREADS": "1"}
+    with psutil.Popen(command, cwd=folder.parent, env=environment, stdout=subprocess.PIPE, text=True) as training:
+        next(line for line in training.stdout if line.startswith("Epoch 2"))
+        maps = [entry for process in (training, *training.children(recursive=True)) for entry in process.memory_maps()]
+        training.communicate()
+    held = sum(entry.pss for entry in maps if entry.path.startswith(str(cache)))
+    return max(file.stat().st_size for file in cache.rglob("*")) / 1e6, held / 1e6
+
+
 def seconds_to_first_step(folder: Path) -> list[float]:
     """Of a whole process that makes one step: with images that are new, and then with the same ones again."""
     words = ["+experiment=yolov5n", f"data.root={folder}", "trainer.max_steps=1", "trainer.limit_val_batches=0"]
@@ -92,6 +110,8 @@ def main() -> None:
         )
         new, again = seconds_to_first_step(Path(scratch, "6500"))
         print(f"One step on 6,500 images: {new:.1f} s when they are new, {again:.1f} s after that")
+        size, held = memory_of_four_ranks(Path(scratch, "6500"))
+        print(f"Four ranks and their spawned workers hold {held:.0f} MB of frames, whose file has {size:.0f} MB")
         print(f"Two workers on 6,500 images, MB after each epoch: {worker_memory(Path(scratch, '6500'))}")
 
 
