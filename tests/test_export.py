@@ -68,6 +68,8 @@ def test_openvino_by_default_places_boxes_far_from_the_origin_as_in_fp32(options
     boxes, exact = (runtime(batch, 0)[0] for runtime in runtimes)
     # Beyond 1024, the numbers that bf16 can hold are 8 apart.
     assert exact.max() > 2000 and np.abs(boxes - exact).mean() < 0.25
+    with runtimes[0].shared_by(2) as first, runtimes[0].shared_by(2) as second:
+        assert first.model is second.model
 
 
 def test_a_checkpoint_for_sharing_is_small_and_holds_nothing_of_the_run(cli):

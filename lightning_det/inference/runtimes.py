@@ -8,7 +8,7 @@ import threading
 import zipfile
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -95,13 +95,16 @@ class OpenVinoRuntime:
         # not used, as that is fp16 on some CPUs.
         fastest = "bf16" if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
         hint = {"auto": fastest, "fp32": "f32", "bf16": "bf16", "fp16": "f16"}[precision]
-        self.compile = partial(core.compile_model, steps.build(), "CPU")
-        self.options = {"INFERENCE_PRECISION_HINT": hint}
-        self.model, self.local = self.compile(self.options), threading.local()
+        compile_model = partial(core.compile_model, steps.build(), "CPU")
+        # Compiling takes as long as several frames, and a program may pass many short lists.
+        self.compiled_for = cache(
+            lambda workers: compile_model({"INFERENCE_PRECISION_HINT": hint, "NUM_STREAMS": workers})
+        )
+        self.model, self.local = self.compiled_for(1), threading.local()
 
     def shared_by(self, workers: int) -> AbstractContextManager[Runtime]:
         shared = copy.copy(self)
-        shared.model, shared.local = self.compile(self.options | {"NUM_STREAMS": workers}), threading.local()
+        shared.model, shared.local = self.compiled_for(workers), threading.local()
         return nullcontext(shared)
 
     def __call__(self, batch: np.ndarray, rows_needed: int, above: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
