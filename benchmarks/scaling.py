@@ -63,14 +63,16 @@ def memory_of_four_ranks(folder: Path) -> tuple[float, float]:
     """The megabytes of the file of frames, and those of it that four ranks and their spawned workers hold together."""
     import psutil
 
-    words = ["model.width=0.125", "model.levels=[3]", "data.train_images=400", "data.workers=1", "trainer.devices=4"]
-    words += [f"data.root={folder}", "trainer.max_epochs=3", "trainer.limit_val_batches=0", "plots=false"]
+    words = ["model.width=0.125", "model.levels=[3]", "data.train_images=200", "data.workers=1", "trainer.devices=4"]
+    words += [f"data.root={folder}", "trainer.max_epochs=2", "trainer.limit_val_batches=0", "plots=false"]
     cache = folder.with_name("shared-cache")
     # Every rank runs this file, and so starts its workers as Windows and macOS do.
     command = [sys.executable, str(Path(__file__).with_name("spawning.py")), "train", *words]
     environment = os.environ | {"LIGHTNING_DET_CACHE": str(cache), "OMP_NUM_THREADS": "1"}
-    with psutil.Popen(command, cwd=folder.parent, env=environment, stdout=subprocess.PIPE, text=True) as training:
-        next(line for line in training.stdout if line.startswith("Epoch 2"))
+    with psutil.Popen(
+        command, cwd=folder.parent, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as training:
+        next(line for line in training.stdout if line.startswith("Epoch 1"))
         maps = [entry for process in (training, *training.children(recursive=True)) for entry in process.memory_maps()]
         training.communicate()
     held = sum(entry.pss for entry in maps if entry.path.startswith(str(cache)))
