@@ -3,7 +3,7 @@
 defaults: [aerial_pretrained, _self_]
 
 trainer:
-  max_time: "00:01:28:00"
+  max_time: "00:01:20:00"
   check_val_every_n_epoch: 1000  # only at the end, so that val chooses nothing
 data: {image_size: 1440, crop_size: 224}
 optimizer: {lr: 0.003}
