@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import Contender, command, ours, peer, race
-from benchmarks.inputs import write_inputs
+from benchmarks.inputs import write_flight, write_inputs
 from lightning_det.machine import hardware_name, machine_of
 
+VIDEO_SIZE, VIDEO_FRAMES = (1920, 1080), 300
 ONLY_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
@@ -153,6 +154,8 @@ def main() -> None:
             peer("set-up", "set_up", openvino="predict_openvino" in chosen).run(work)
         if "predict_openvino" in chosen:
             command("export", "export", "checkpoint=yolov8n.ckpt", "format=openvino", "output_dir=exported").run(work)
+        if "video" in chosen:
+            write_flight(min((work / "yolo/images/val").iterdir()), work / "flight.mp4", VIDEO_SIZE, VIDEO_FRAMES)
         hardware = hardware_name(machine_of("cpu"))
         print(f"{hardware}. Medians of {options.repeats}; a range sets the extremes against each other.")
         for name, contenders in chosen.items():

@@ -84,6 +84,9 @@ def cases(root: Path, weights: Path, work: Path, factor: int) -> dict[str, Case]
         ),
         "explain, 2 images": Case(["explain", model, f"source={few}"]),
         "report, 3 runs": Case(["report", f"runs={work}/runs"]),
+        "export, 0.07 and 1.8 M parameters": Case(
+            ["export", f"checkpoint={STORED_RUN / runs.LAST if factor == 1 else weights}"]
+        ),
         "export format=checkpoint, 0.07 M parameters": Case(
             ["export", f"checkpoint={STORED_RUN / runs.LAST if factor == 1 else SHIPPED}", "format=checkpoint"]
         ),

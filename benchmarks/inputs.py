@@ -29,7 +29,6 @@ from lightning_det.settings.training import AugmentSettings, TrainSettings
 CANDIDATES_AN_IMAGE, FAINT_CANDIDATES_AN_IMAGE = 300, 1500  # above confidence 0.25 and 0.02
 # At this size 640 px tiles with 128 px of overlap fit exactly, so both sides cut the same six.
 TILED_SIZE, TILED_IMAGES = (1664, 1152), 13
-VIDEO_SIZE, VIDEO_FRAMES = (1920, 1080), 300
 PAN_PIXELS, PAN_STEP = 300, 5
 
 
@@ -118,7 +117,6 @@ def write_inputs(root: Path, work: Path, train_images: int, val_images: int) -> 
     frames = [read_image(image.path) for image in spaced(val, TILED_IMAGES)]
     for index, frame in enumerate(frames):
         write_image(work / f"tiled/{index}.jpg", cv2.resize(frame, TILED_SIZE))
-    write_flight(val[0].path, work / "flight.mp4", VIDEO_SIZE, VIDEO_FRAMES)
     images = torch.from_numpy(padded_batch([resize(frame, 640, 360) for frame in frames], 32)).permute(0, 3, 1, 2) / 255
     _write_network("yolov8n", images, names, work)
     for experiment in ("smt_yolov5", "aerial_s"):
