@@ -43,10 +43,10 @@ class Muon(torch.optim.Optimizer):
             for group in self.param_groups:
                 by_shape = defaultdict(list)
                 for parameter in (item for item in group["params"] if item.grad is not None):
-                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
                     is_matrix = parameter.ndim > 1 and min(parameter.shape[:2]) > 1
                     by_shape[parameter.shape if is_matrix else None].append(parameter)
                 for shape, parameters in by_shape.items():
+                    torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
                     (self._adam if shape is None else self._orthogonal)(parameters, group)
         return loss
 
