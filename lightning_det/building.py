@@ -112,4 +112,5 @@ def build_detector(model: Mapping[str, Any], num_classes: int) -> Any:
     for stage, factory in stages.items():
         if not isinstance(factory, partial) and (factory is not None or stage in ("backbone", "neck", "head")):
             raise UserError(f"model.{stage} needs a _target_, and `_partial_: true`.")
-    return Detector(num_classes, model["levels"], half_pass=bool(model.get("half_pass")), **stages)
+    half_pass, window = bool(model.get("half_pass")), model.get("window")
+    return Detector(num_classes, model["levels"], half_pass=half_pass, window=window, **stages)

@@ -3,7 +3,7 @@ sweep:
   paper:
     title: the DMS-YOLOv5 paper's Table 7
     split: test
-  overrides: [score_test=true]
+  overrides: [score_test=true, model.window=auto]
   rows:
     - name: "YOLOv5"
       overrides:

@@ -3,7 +3,7 @@ sweep:
   paper:
     title: the DMS-YOLOv5 paper's Tables 1 to 5
     split: test
-  overrides: [+experiment=yolov5s, loss.iou=giou, score_test=true]
+  overrides: [+experiment=yolov5s, loss.iou=giou, score_test=true, model.window=auto]
   rows:
     - name: "YOLOv5"
       published: {precision: 38.2, recall: 29.5, ap50: 27.6}

@@ -4,6 +4,8 @@ sweep:
   overrides:
     - +experiment=yolov5s
     - loss.iou=giou
+    - score_test=true
+    - model.window=auto
     - block@model.context=rfb
     - block@model.after_context=coordinate_attention
     - block@model.after_neck=coordinate_attention

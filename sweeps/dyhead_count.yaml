@@ -3,7 +3,7 @@ sweep:
   paper:
     title: the SMT-YOLOv5 paper's Table 6
     split: val
-  overrides: [+experiment=yolov5s_p2, model/neck=bifpn]
+  overrides: [+experiment=yolov5s_p2, model/neck=bifpn, model.window=auto]
   rows:
     - name: "0 blocks"
       overrides: ["model.dyhead.blocks=0"]

@@ -3,6 +3,7 @@ sweep:
   paper:
     title: the SMT-YOLOv5 paper's Tables 3 to 5
     split: val
+  overrides: [model.window=auto]
   rows:
     - name: "YOLOv5s"
       overrides: ["+experiment=yolov5s"]

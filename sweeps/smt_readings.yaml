@@ -1,7 +1,7 @@
 # @package _global_
 # Other ways to read the SMT paper's BiFPN and CARFB, each beside the row of `smt_ablation` that it would follow.
 sweep:
-  overrides: [+experiment=yolov5s_p2]
+  overrides: [+experiment=yolov5s_p2, model.window=auto]
   rows:
     - name: "+P2"
     - name: "+BiFPN"

@@ -9,6 +9,7 @@ import torch
 
 from lightning_det.building import build
 from lightning_det.data.frames import Frames
+from lightning_det.machine import AMPERE_GPU, CPU
 from lightning_det.settings.training import ScheduleSettings
 from lightning_det.training.callbacks import checkpoints
 from lightning_det.training.clock import Length, seconds_of
@@ -268,20 +269,27 @@ def test_bf16_training_runs_with_deformable_convolutions(train):
     assert read_json("run/run.json")["precision"] == "bf16-mixed"
 
 
-def test_muon_moves_as_timms_does():
-    torch.manual_seed(0)
-    ours, theirs = torch.zeros(16, 8, 3, 3, requires_grad=True), torch.zeros(16, 8, 3, 3, requires_grad=True)
+@pytest.mark.parametrize("machine", [CPU, AMPERE_GPU])
+def test_muon_moves_as_timms_does(machine, pretend):
+    """A GPU pads all of these into one batch."""
+    pretend(machine)
+    shapes = (16, 8, 3, 3), (16, 8, 3, 3), (72, 16, 1, 1), (24, 40, 1, 1), (20, 50)
+    ours, theirs = ([torch.zeros(shape) for shape in shapes] for _ in range(2))
+    ours[0] = ours[0].contiguous(memory_format=torch.channels_last)
     optimizers = (
-        Muon([ours], 0.01, 0.95),
+        Muon(ours, 0.01, 0.95),
         timm.optim.Muon(
-            [theirs], 0.01, momentum=0.95, nesterov=True, ns_coefficients="original", adjust_lr_fn="match_rms_adamw"
+            theirs, 0.01, momentum=0.95, nesterov=True, ns_coefficients="original", adjust_lr_fn="match_rms_adamw"
         ),
     )
-    for gradient in torch.randn(3, 16, 8, 3, 3):
-        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+    for _ in range(3):
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = torch.randn(own.shape)
+            other.grad = own.grad.clone()
         for optimizer in optimizers:
             optimizer.step()
-    assert (ours - theirs).norm() < 0.05 * theirs.norm()
+    for own, other in zip(ours, theirs, strict=True):
+        assert (own - other).norm() < 0.05 * other.norm()
 
 
 def test_compile_reaches_the_detector(train, monkeypatch):

@@ -19,6 +19,7 @@ def _count_flops(detector: Detector, image_size: int, device: str) -> tuple[int,
     """All of them, and those of the deformable convolutions."""
     operator = torch.ops.lightning_det.deform_conv
     model = BoxesAndScores(detector.fused()).to(device)
+    model.detector.window = None
     counter = FlopCounterMode(display=False, custom_mapping={operator: _deformable_flops})
     # The CPU's faster routes would hide convolutions from the counter.
     with choices_of(replace(machine_of(device), cpu_kernels=False), device), counter:
@@ -29,7 +30,8 @@ def _count_flops(detector: Detector, image_size: int, device: str) -> tuple[int,
 def measure_cost(detector: Detector, image_size: int) -> dict[str, Any]:
     """Parameters count whether frozen or not. GFLOPs are 2 x multiply-adds of the fused model on one square image.
 
-    The usual counters skip custom operators, and so do the papers' figures: hence the second count.
+    The usual counters skip custom operators, and so do the papers' figures: hence the second count. Neither has
+    the overlap of `model.window`, so that a network has one cost however it was trained.
     """
     try:
         total, deformable = _count_flops(detector, image_size, "meta")

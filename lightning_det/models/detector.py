@@ -7,7 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lightning_det.description import check_size
 from lightning_det.errors import UserError
+from lightning_det.models.windows import features_in_windows
 from lightning_det.structures import DensePrediction, FeatureSpec
 
 Factory = Callable[..., Any]
@@ -30,7 +32,8 @@ class Detector(nn.Module):
     """Takes RGB images, [B, 3, H, W], and gives a DensePrediction.
 
     Each stage is given as a factory, and is built from the specs that the stage before it publishes.
-    `half_pass` is for inference, where `BoxesAndScores` reads it.
+    `half_pass` is for inference, where `BoxesAndScores` reads it. With a `window`, the features of inference are made
+    from overlapping squares of that many pixels.
     """
 
     def __init__(
@@ -45,11 +48,14 @@ class Detector(nn.Module):
         after_neck: Factory | None = None,
         dyhead: Factory | None = None,
         half_pass: bool = False,
+        window: int | None = None,
     ) -> None:
         super().__init__()
         check_levels(levels)
         self.num_classes, self.stride = num_classes, 2 ** levels[-1]
-        self.half_pass = half_pass
+        if window is not None:
+            check_size("model.window", window, self.stride)
+        self.half_pass, self.window = half_pass, window
         self.backbone = backbone(range(levels[0], levels[-1] + 1))
         *finer, top = self.backbone.specs
         self.context, top = fill_slot(context, top)
@@ -76,6 +82,11 @@ class Detector(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The head's inputs, for RGB images in uint8 or from 0 to 1."""
+        if self.window is None or self.training:
+            return self._features_at_once(images)
+        return features_in_windows(self._features_at_once, images, self.window, self.stride)
+
+    def _features_at_once(self, images: Tensor) -> list[Tensor]:
         *finer, top = self.backbone(images / 255 if images.dtype == torch.uint8 else images)
         features = self.neck([*finer, self.after_context(self.context(top))])
         return self.dyhead([block(x) for block, x in zip(self.after_neck, features, strict=True)])

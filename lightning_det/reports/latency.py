@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from lightning_det import runs
+from lightning_det.checkpoint import load_checkpoint
 from lightning_det.errors import UserError
-from lightning_det.inference.runtimes import open_runtime
+from lightning_det.inference.torch_runtime import TorchRuntime
 from lightning_det.machine import choose_device, hardware_name, machine_of
 from lightning_det.reports.comparison import Latency, Row
 
@@ -21,13 +22,15 @@ def measure_latency(rows: Sequence[Row], trust: Collection[str]) -> str:
     device = choose_device("auto")
     for row in rows:
         try:
-            runtime, description = open_runtime(row.first.folder / runs.BEST, device, "auto", trust)
+            checkpoint = load_checkpoint(row.first.folder / runs.BEST)
+            detector = checkpoint.detector(trust)
         except UserError as error:
             log.warning("No latency for %s: %s", row.name, error)
             continue
-        batch = np.random.default_rng(0).integers(
-            0, 256, (1, description.image_size, description.image_size, 3), np.uint8
-        )
+        # As for the GFLOPs, the network takes the image at once.
+        detector.window = None
+        runtime, size = TorchRuntime.of_detector(detector, device), checkpoint.description.image_size
+        batch = np.random.default_rng(0).integers(0, 256, (1, size, size, 3), np.uint8)
         times: list[float] = []
         while len(times) < WARM_UP + FEWEST or (len(times) < MOST and sum(times[WARM_UP:]) < SECONDS_A_ROW):
             start = time.perf_counter()

@@ -27,6 +27,7 @@ def _departures(row: Row) -> list[str]:
         "data.format",
         "data.train_images",
         "data.val_images",
+        "model.window",
         "model.width",
         "model.depth",
     )

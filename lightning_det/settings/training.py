@@ -30,6 +30,7 @@ class ModelSettings:
     after_neck: Component | None = None
     dyhead: Component | None = None
     half_pass: bool = False
+    window: Literal["auto"] | ImageSize | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,7 +186,8 @@ class TrainSettings:
         backbone = self.model.backbone
         if backbone.get("pooling_window") == "auto":
             backbone = backbone | {"pooling_window": self.data.crop_size}
-        return replace(self, model=replace(self.model, backbone=backbone), automatic=[])
+        window = self.data.crop_size if self.model.window == "auto" else self.model.window
+        return replace(self, model=replace(self.model, backbone=backbone, window=window), automatic=[])
 
     def as_config(self) -> dict[str, Any]:
         """Plain values, as run folders and checkpoints store them."""
