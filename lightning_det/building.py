@@ -1,5 +1,6 @@
 """Objects from plain config values, limited to trusted modules because a config may come from a file."""
 
+import annotationlib
 import importlib
 import inspect
 import typing
@@ -97,8 +98,13 @@ def typed_arguments(key: str, function: Any, arguments: Mapping[str, Any]) -> di
     return {name: parse(hints.get(name, Any), value, f"{key}.{name}") for name, value in arguments.items()}
 
 
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """A user's annotations may hold names that are imported only for type checkers, so they stay unevaluated."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters
+
+
 def check_arguments(name: str, function: Any, arguments: Collection[str]) -> None:
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in arguments:
             if key not in parameters:

@@ -3,8 +3,6 @@
 Torch is imported on use, because the ONNX and OpenVINO runtimes work without it.
 """
 
-from __future__ import annotations
-
 import multiprocessing
 import sys
 from collections.abc import Iterator

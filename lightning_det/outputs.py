@@ -64,7 +64,7 @@ def _own_files(folder: Path, command: str) -> set[str]:
         return unrecorded_files(folder, command)
     try:
         record: Record = dict(read_json(_record_file(folder, command)))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return set()
     # A record speaks only for its own folder, wherever it came from.
     record = {name: item for name, item in record.items() if not Path(name).anchor and ".." not in Path(name).parts}

@@ -49,7 +49,7 @@ def _package_files() -> list[Path]:
 def _source_file(module: str) -> Path | None:
     try:
         spec = find_spec(module)
-    except (ImportError, ValueError, AttributeError):
+    except ImportError, ValueError, AttributeError:
         # `from a import b` may name a module or anything else, and an import may be one that is allowed to fail.
         return None
     return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None

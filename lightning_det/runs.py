@@ -62,7 +62,7 @@ def _commit() -> str | None:
             command = ["git", "-C", str(home), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
         origin = json.loads(metadata.distribution("lightning-det").read_text("direct_url.json") or "{}")
-    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+    except OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError:
         return None
     return origin.get("vcs_info", {}).get("commit_id")
 

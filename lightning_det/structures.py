@@ -1,7 +1,5 @@
 """The values that pass between the parts. Boxes are always x1, y1, x2, y2 in pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -115,7 +115,7 @@ class Arguments:
     show: bool = False
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "Arguments":
+    def parse(cls, words: Sequence[str]) -> Arguments:
         arguments = cls(multirun=any(word in MULTIRUN_FLAGS for word in words))
         remaining = list(words)
         while remaining:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import hydra
 import yaml
@@ -23,7 +23,6 @@ from lightning_det.configuration.files import CONF, options_of
 from lightning_det.errors import UserError, require_choice, suggestion
 from lightning_det.settings.parsing import parse
 
-Settings = TypeVar("Settings")
 SCALES = {"n": (0.25, 0.33), "s": (0.5, 0.33), "m": (0.75, 0.67), "l": (1.0, 1.0), "x": (1.25, 1.33)}
 GROUPS = ("experiment", "sweep", "recipe", "model/backbone", "model/neck", "model/head")
 # A key of the user's own that is this like one of ours is taken for a mistake.
@@ -158,7 +157,7 @@ def compose(name: str, arguments: Arguments, schema: Any = None) -> dict[str, An
         return OmegaConf.to_container(resolved, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
 
 
-def command_settings(schema: type[Settings], name: str, arguments: Arguments) -> Settings:
+def command_settings[Settings](schema: type[Settings], name: str, arguments: Arguments) -> Settings:
     """The typed settings of a command that runs once, from conf/`name`.yaml."""
     if arguments.multirun:
         raise UserError("Only `train` takes -m.")

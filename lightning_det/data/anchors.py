@@ -75,7 +75,7 @@ def choose_anchors(
     if settings.fit != "always" and all(pinned):
         try:
             anchors = np.array(pinned, np.float64) * image_size / settings.at_size
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             anchors = np.zeros(0)
         if anchors.ndim != 3 or anchors.shape[2] != 2 or not (anchors > 0).all():
             raise UserError("anchors.sizes needs the same number of positive [width, height] pairs for each level.")

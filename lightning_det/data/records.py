@@ -1,7 +1,5 @@
 """The one in-memory form of a dataset, whatever its format."""
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import logging

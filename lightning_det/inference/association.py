@@ -65,13 +65,13 @@ class _Objects:
     unseen: np.ndarray  # frames since the last sighting
 
     @classmethod
-    def first_seen(cls, keys: np.ndarray, labels: np.ndarray, boxes: np.ndarray, cut: np.ndarray) -> "_Objects":
+    def first_seen(cls, keys: np.ndarray, labels: np.ndarray, boxes: np.ndarray, cut: np.ndarray) -> _Objects:
         covariances = np.zeros((len(keys), 2, 2))
         covariances[:, 0, 0], covariances[:, 1, 1] = _variance(JITTER, boxes), _variance(FIRST_SPEED, boxes)
         sightings = np.ones(len(keys), int)
         return cls(keys, labels, boxes, cut, np.zeros((len(keys), 2)), covariances, sightings, 0 * sightings)
 
-    def kept_with(self, kept: np.ndarray, new: "_Objects") -> "_Objects":
+    def kept_with(self, kept: np.ndarray, new: _Objects) -> _Objects:
         columns = (field.name for field in fields(self))
         return _Objects(*(np.concatenate([getattr(self, name)[kept], getattr(new, name)]) for name in columns))
 

@@ -46,7 +46,7 @@ def _time(tags: dict[int, Any]) -> str | None:
     taken, zone = (str(tags.get(tag)) for tag in (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal))
     try:
         moment = datetime(*map(int, re.findall(r"\d+", taken)[:6]))  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return moment.isoformat() + (zone if re.fullmatch(r"[+-]\d\d:\d\d", zone) else "")
 
@@ -61,5 +61,5 @@ def read_capture(path: Path) -> Capture:
                 exif = Image.Exif()
                 exif.load_from_fp(file)
             return Capture(*_position(exif.get_ifd(IFD.GPSInfo)), _time(exif.get_ifd(IFD.Exif)))
-    except (UserError, struct.error, TypeError):
+    except UserError, struct.error, TypeError:
         return Capture()

@@ -1,7 +1,5 @@
 """The one path from images to detections, for validation, eval, predict and Python."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections import defaultdict, deque
@@ -11,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -37,7 +35,6 @@ if TYPE_CHECKING:
     from lightning_det.inference.rasters import Raster
     from lightning_det.inference.video import Frame
 
-Item = TypeVar("Item")
 Finish = Callable[[Any, np.ndarray, Detections], Any]
 BYTES_IN_FLIGHT = 2**29
 MOST_WORKERS = 8
@@ -113,7 +110,7 @@ def _raise(error: UserError) -> None:
     raise error
 
 
-def _read_or_error(item: Item, read: Callable[[Item], np.ndarray]) -> np.ndarray | UserError:
+def _read_or_error[Item](item: Item, read: Callable[[Item], np.ndarray]) -> np.ndarray | UserError:
     try:
         return read(item)
     except UserError as error:
@@ -190,7 +187,7 @@ class Predictor:
         track: bool = False,
         frame_stride: int = 1,
         on_error: Callable[[UserError], None] = _raise,
-    ) -> Generator[tuple[Frame, Detections], None, None]:
+    ) -> Generator[tuple[Frame, Detections]]:
         """Every `frame_stride`-th frame, with its `pixels`, `number` and `seconds`, and its detections.
 
         With `track`, their `tracks` hold each object's id, or -1. Give `on_error` to go on after a damaged frame.
@@ -239,7 +236,9 @@ class Predictor:
         ]
         return [replace(detections, class_names=self.class_names) for detections in merged]
 
-    def _finished(self, items: Sequence[Item], images: Iterable[np.ndarray | UserError], finish: Finish) -> list[Any]:
+    def _finished[Item](
+        self, items: Sequence[Item], images: Iterable[np.ndarray | UserError], finish: Finish
+    ) -> list[Any]:
         """What `finish` makes of each item, or the error that stood in for its image."""
         loaded = list(images)
         found = iter(self.detect([prepare(image, self.settings) for image in loaded if isinstance(image, np.ndarray)]))
@@ -248,7 +247,7 @@ class Predictor:
             for item, image in zip(items, loaded, strict=True)
         ]
 
-    def _in_threads(
+    def _in_threads[Item](
         self, items: Iterator[Item], read: Callable[[Item], np.ndarray], finish: Finish, image_bytes: int
     ) -> Iterator[Any]:
         """Several threads each take a batch from decoding to `finish`.
@@ -277,7 +276,9 @@ class Predictor:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _outcomes(self, items: Iterator[Item], read: Callable[[Item], np.ndarray], finish: Finish) -> Iterator[Any]:
+    def _outcomes[Item](
+        self, items: Iterator[Item], read: Callable[[Item], np.ndarray], finish: Finish
+    ) -> Iterator[Any]:
         # The first image shows how many of its size may be in memory at once.
         for item in items:
             image = _read_or_error(item, read)
@@ -287,13 +288,13 @@ class Predictor:
                 del image
                 yield from self._in_threads(items, read, finish, image_bytes)
 
-    def stream(
+    def stream[Item](
         self,
         items: Iterable[Item],
         read: Callable[[Item], np.ndarray],
         finish: Finish = _only_detections,
         on_error: Callable[[UserError], None] | None = None,
-    ) -> Generator[Any, None, None]:
+    ) -> Generator[Any]:
         """What `finish` makes of each item, its image and its detections, in order, with a bounded number in flight.
 
         `read` gives an item's RGB pixels. If it raises a UserError, `on_error` gets that and the rest go on.

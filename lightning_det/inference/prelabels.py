@@ -54,7 +54,7 @@ def save_photo(folder: Path, source: Source, pixels: np.ndarray, found: Detectio
 
 
 def save_chips(
-    folder: Path, source: Source, raster: "Raster", found: Detections, progress: Progress
+    folder: Path, source: Source, raster: Raster, found: Detections, progress: Progress
 ) -> Iterator[Picture]:
     """No labelling tool opens a large raster, so it is cut into chips, named by their top left pixel."""
     chips = list(blocks_with_objects(raster.width, raster.height, found, (CHIP_SIZE, CHIP_SIZE)))

@@ -32,7 +32,7 @@ class Runtime(Protocol):
         Rows may be left out, unless they are among an image's best `rows_needed` or have a score `above` this.
         """
 
-    def shared_by(self, workers: int) -> AbstractContextManager["Runtime"]:
+    def shared_by(self, workers: int) -> AbstractContextManager[Runtime]:
         """A runtime for this many new threads to call at once."""
 
 

@@ -101,7 +101,7 @@ def named_sources(files: Iterable[tuple[Path, str, str | None]]) -> list[Source]
     inside = [_below(name) for name in names]
     stems = _stems(paths, inside)
     rasters = [is_raster(path) for path in paths]
-    suffixes = list(map(_copy_suffix, paths, rasters))
+    suffixes = list(map(_copy_suffix, paths, rasters, strict=True))
     copies = _made_distinct([str(name).removesuffix(end) for name, end in zip(inside, suffixes, strict=True)], suffixes)
     identifiers = _identifiers([own or stem for own, stem in zip(own_ids, stems, strict=True)])
     return [Source(*row) for row in zip(paths, names, stems, copies, identifiers, rasters, strict=True)]

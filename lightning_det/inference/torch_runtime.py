@@ -46,7 +46,7 @@ class TorchRuntime:
         self.sharing: _ThreadSharing | None = None
 
     @classmethod
-    def of_detector(cls, detector: Detector, device: str = "auto", precision: str = "auto") -> "TorchRuntime":
+    def of_detector(cls, detector: Detector, device: str = "auto", precision: str = "auto") -> TorchRuntime:
         device = choose_device(device)
         network = BoxesAndScores(detector.fused()).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         speed_up_convolutions(network)
@@ -55,7 +55,7 @@ class TorchRuntime:
                 layer.frozen = True
         return cls(network, device, machine_of(device).precision(precision))
 
-    def shared_by(self, workers: int) -> AbstractContextManager["TorchRuntime"]:
+    def shared_by(self, workers: int) -> AbstractContextManager[TorchRuntime]:
         shared = copy.copy(self)
         shared.sharing = _ThreadSharing(torch.get_num_threads(), workers)
         return nullcontext(shared)

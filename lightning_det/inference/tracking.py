@@ -8,7 +8,7 @@ import itertools
 from collections import deque
 from collections.abc import Generator, Iterable
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from lightning_det.inference.camera import Camera
 from lightning_det.inference.settings import Settings
 from lightning_det.structures import NO_TRACK, Detections
 
-Item = TypeVar("Item")
 # Boxes down to this share of the confidence keep an object's track going, and are not reported.
 FAINT_SHARE = 0.4
 # Each frame that has an object in view adds up to 1 to its evidence, or takes up to 1 away, by how far its score lies
@@ -27,7 +26,7 @@ ENOUGH_EVIDENCE, LEAST_EVIDENCE = 3.0, -15.0
 FRAMES_HELD = 12
 
 
-class Tracked(NamedTuple, Generic[Item]):
+class Tracked[Item](NamedTuple):
     item: Item
     found: Detections  # those above the confidence, with their `tracks`
     motion: np.ndarray  # the homography from the frame before to this one
@@ -60,14 +59,14 @@ class _Register:
             if evidence >= enough and key not in self.ids:
                 self.ids[key] = next(self.new_ids)
 
-    def with_ids(self, frame: Tracked[Item], keys: np.ndarray) -> Tracked[Item]:
+    def with_ids[Item](self, frame: Tracked[Item], keys: np.ndarray) -> Tracked[Item]:
         ids = np.array([self.ids.get(key, NO_TRACK) for key in keys.tolist()], np.int64)
         return frame._replace(found=replace(frame.found, tracks=ids))
 
 
-def track(
+def track[Item](
     frames: Iterable[tuple[Item, np.ndarray, Detections]], confidence: float, step: int = 1
-) -> Generator[Tracked[Item], None, None]:
+) -> Generator[Tracked[Item]]:
     """`frames` are every `step`-th of a video: any item, its RGB pixels, and its detections `with_faint_boxes`."""
     camera, associator, register = Camera(), Associator(step), _Register(confidence)
     held: deque[tuple[Tracked[Item], np.ndarray]] = deque()

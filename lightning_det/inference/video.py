@@ -47,7 +47,7 @@ def count_frames(path: Path) -> int:
     try:
         with opened_video(path) as container:
             return int(container.streams.video[0].frames)
-    except (av.FFmpegError, OSError, IndexError):
+    except av.FFmpegError, OSError, IndexError:
         return 0
 
 

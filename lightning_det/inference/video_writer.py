@@ -78,7 +78,7 @@ class _Sound:
             return
         try:
             encoded = [part for samples in packet.decode() for part in self.stream.encode(samples)]
-        except (av.FFmpegError, ValueError):
+        except av.FFmpegError, ValueError:
             return  # Damaged sound is no reason to lose the pictures.
         self.container.mux(encoded)
 

@@ -1,7 +1,5 @@
 """Finding the objects of a raster in overlapping windows, with one window in memory at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any

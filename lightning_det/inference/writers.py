@@ -58,7 +58,7 @@ class Result(NamedTuple):
     detections: Detections  # what people read
     for_scoring: Detections  # with weak guesses and several labels an object, for the SCORED_FORMATS
     capture: Capture = Capture()
-    georeference: "Georeference | None" = None
+    georeference: Georeference | None = None
     pictures: Iterable[Picture] = ()  # of the pre-labelled dataset
 
     @property

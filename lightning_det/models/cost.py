@@ -35,7 +35,7 @@ def measure_cost(detector: Detector, image_size: int) -> dict[str, Any]:
     """
     try:
         total, deformable = _count_flops(detector, image_size, "meta")
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         # Shapes alone cost nothing, but a user's block may need values, or make a tensor of its own on the CPU.
         total, deformable = _count_flops(detector, image_size, "cpu")
     never_run = getattr(detector.backbone, "unused_parameters", 0)

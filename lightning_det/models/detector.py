@@ -94,7 +94,7 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> DensePrediction:
         return self.head(self.features(images))
 
-    def fused(self) -> "Detector":
+    def fused(self) -> Detector:
         """A frozen copy for inference, with BatchNorm and parallel branches folded into convolutions."""
         clone = copy.deepcopy(self).eval()
         for module in list(clone.modules()):

@@ -21,7 +21,7 @@ class _Cut(NamedTuple):
     count: int
 
     @classmethod
-    def of(cls, cells: int, window: int) -> "_Cut":
+    def of(cls, cells: int, window: int) -> _Cut:
         # A window's outer cells only give context, except at the frame's edge.
         margin = 1 if window > 2 else 0
         step = window - 2 * margin

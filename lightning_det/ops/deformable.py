@@ -105,7 +105,7 @@ def _has_private_kernel(device: torch.device) -> bool:
     zeros = ones.new_zeros(CORNERS, dtype=torch.int32)
     try:
         _CornerProducts(ones, zeros[:1]).without_gathering(ones, zeros)
-    except (AttributeError, TypeError, RuntimeError):
+    except AttributeError, TypeError, RuntimeError:
         return False
     return True
 

@@ -18,7 +18,7 @@ def _has_private_operators() -> bool:
     example = torch.zeros(1, 1, 1, 1)
     try:
         PackedConvolution(conv, example)(example, silu=True)
-    except (AttributeError, TypeError, RuntimeError):
+    except AttributeError, TypeError, RuntimeError:
         return False
     return True
 

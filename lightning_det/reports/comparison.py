@@ -41,7 +41,7 @@ def _stored_outcomes(file: Path) -> Outcomes | None:
         return None
     try:
         return Outcomes.load(file)
-    except (ValueError, KeyError, EOFError, BadZipFile, zlib.error):
+    except ValueError, KeyError, EOFError, BadZipFile, zlib.error:
         log.warning("Left out %s, which is damaged.", file)
         return None
 
@@ -78,7 +78,7 @@ class Run:
 class Row:
     name: str
     runs: list[Run] = field(default_factory=list)
-    baseline: "Row | None" = None
+    baseline: Row | None = None
     latency: Latency | None = None
 
     @property

@@ -26,7 +26,7 @@ def _opened(file: Path) -> Any:
 
     try:
         return FT2Font(str(file))
-    except (RuntimeError, OSError):
+    except RuntimeError, OSError:
         return None
 
 

@@ -66,7 +66,7 @@ def _table(table: Table) -> str:
         *_group_headings(table),
         _line([latex_text(column.heading) for column in table.columns]),
         r"\midrule",
-        *(_line(list(map(_cell, line, table.columns))) for line in table.lines),
+        *(_line(list(map(_cell, line, table.columns, strict=True))) for line in table.lines),
         r"\bottomrule",
         r"\end{tabular}}",
         r"\end{table*}",

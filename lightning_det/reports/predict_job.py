@@ -98,7 +98,7 @@ class Job:
             self.check_stop()
             yield step
 
-    def _raster_result(self, source: Source, raster: "Raster") -> Result:
+    def _raster_result(self, source: Source, raster: Raster) -> Result:
         selection = self.selection
         if len(plan_windows(raster, selection.shown)) > 1:
             # Weak guesses for scoring would run into millions.
@@ -132,7 +132,7 @@ class Job:
             except UserError as error:
                 self.report(error)
 
-    def _finish_frame(self, frame: "Frame", result: Result, draw: Callable[..., np.ndarray]) -> tuple["Frame", Result]:
+    def _finish_frame(self, frame: Frame, result: Result, draw: Callable[..., np.ndarray]) -> tuple[Frame, Result]:
         if DATASET in self.request.formats:
             picture = save_picture(self.folder, f"{result.stem}.jpg", frame.pixels, result.detections)
             result = result._replace(pictures=[picture])
@@ -140,22 +140,22 @@ class Job:
             frame = frame._replace(pixels=draw(frame.pixels, result.detections))
         return frame, result
 
-    def _untracked(self, source: Source, frames: Iterable["Frame"]) -> Generator[tuple["Frame", Result], None, None]:
-        def finish(frame: "Frame", image: np.ndarray, found: Detections) -> tuple["Frame", Result]:
+    def _untracked(self, source: Source, frames: Iterable[Frame]) -> Generator[tuple[Frame, Result]]:
+        def finish(frame: Frame, image: np.ndarray, found: Detections) -> tuple[Frame, Result]:
             return self._finish_frame(
                 frame, self.selection.result(source, frame.number, frame.size, found), draw_detections
             )
 
         return self.selection.predictor.stream(frames, lambda frame: frame.pixels, finish)
 
-    def _tracked(self, source: Source, frames: Iterable["Frame"]) -> Generator[tuple["Frame", Result], None, None]:
+    def _tracked(self, source: Source, frames: Iterable[Frame]) -> Generator[tuple[Frame, Result]]:
         from lightning_det.inference.tracking import track, with_faint_boxes
         from lightning_det.reports.trails import Trails
 
         settings, trails = self.predictor.settings, Trails()
         selection = _Selection(self.predictor, with_faint_boxes(settings), self.scoring_confidence)
 
-        def finish(frame: "Frame", image: np.ndarray, found: Detections) -> tuple[Any, np.ndarray, Detections]:
+        def finish(frame: Frame, image: np.ndarray, found: Detections) -> tuple[Any, np.ndarray, Detections]:
             result = selection.result(source, frame.number, frame.size, found)
             return (frame, result), image, result.detections
 
@@ -180,7 +180,7 @@ class Job:
                     copy.write(frame)
                 yield result
 
-    def results(self, listing: Listing) -> Generator[Result, None, None]:
+    def results(self, listing: Listing) -> Generator[Result]:
         for path in listing.unsupported:
             self.report(f"{path}: {path.suffix} files are not read. Convert it to JPEG, PNG, TIFF or MP4.")
         stills = [source for source in listing.sources if not source.is_video]

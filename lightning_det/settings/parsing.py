@@ -5,15 +5,13 @@ import dataclasses
 import math
 import types
 import typing
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from lightning_det.errors import UserError, suggestion
 
-Section = TypeVar("Section")
 _SWITCHES = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 _LISTS = (list, collections.abc.Sequence, collections.abc.Collection)
 _MAPPINGS = (dict, collections.abc.Mapping)
-_UNIONS = (typing.Union, types.UnionType)
 _PLAIN_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 
 
@@ -46,7 +44,7 @@ def _wording(annotation: Any) -> str:
         return f"{_wording(arguments[0])} {arguments[1]}"
     if origin is Literal:
         return str(arguments[0]) if len(arguments) == 1 else f"one of {', '.join(map(str, arguments))}"
-    if origin in _UNIONS:
+    if origin is types.UnionType:
         return ", or ".join(map(_wording, arguments))
     if origin in _LISTS:
         return f"a list in square brackets, each item {_wording(arguments[0])}"
@@ -122,7 +120,7 @@ def _converted(annotation: Any, value: Any, key: str) -> Any:
         if value not in arguments:
             raise _MismatchError
         return value
-    if origin in _UNIONS:
+    if origin is types.UnionType:
         return _one_of(arguments, value, key)
     if origin in _LISTS and arguments:
         return _list(arguments[0], value, key)
@@ -139,7 +137,7 @@ def _converted(annotation: Any, value: Any, key: str) -> Any:
     return value
 
 
-def parse(annotation: type[Section] | Any, value: Any, key: str = "") -> Section:
+def parse[Section](annotation: type[Section] | Any, value: Any, key: str = "") -> Section:
     """`value` as the annotated type. `key` is its dotted name, for messages."""
     try:
         return _converted(annotation, value, key)

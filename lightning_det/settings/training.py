@@ -172,7 +172,7 @@ class TrainSettings:
     automatic: list[str] = field(default_factory=list)
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "TrainSettings":
+    def from_config(cls, config: Mapping[str, Any]) -> TrainSettings:
         """From plain values, each checked."""
         known = {field.name for field in fields(cls)} - {"own", "automatic"}
         ours = {key: value for key, value in config.items() if key in known}
@@ -181,7 +181,7 @@ class TrainSettings:
         own = {key: value for key, value in config.items() if key not in known}
         return parse(cls, _with_automatic_apart(ours) | {"own": own})
 
-    def without_automatic(self) -> "TrainSettings":
+    def without_automatic(self) -> TrainSettings:
         """With the sizes that it holds now as final."""
         backbone = self.model.backbone
         if backbone.get("pooling_window") == "auto":

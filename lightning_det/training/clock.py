@@ -34,7 +34,7 @@ class Length:
     seconds: float = math.inf
 
     @classmethod
-    def of_trainer(cls, trainer: Mapping[str, Any]) -> "Length":
+    def of_trainer(cls, trainer: Mapping[str, Any]) -> Length:
         """From the `trainer` settings."""
         limits = {}
         for name, key in {"epochs": "max_epochs", "updates": "max_steps"}.items():

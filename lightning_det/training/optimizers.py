@@ -1,6 +1,5 @@
 """Parameter groups and the optimiser."""
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from lightning_det.building import check_arguments
+from lightning_det.building import check_arguments, parameters_of
 from lightning_det.errors import UserError
 from lightning_det.importing import built_in_or_located
 from lightning_det.settings.training import OptimizerSettings
@@ -73,7 +72,7 @@ class GroupedOptimizer:
         return groups
 
     def _arguments(self) -> dict[str, Any]:
-        accepted, momentum = inspect.signature(self.make).parameters, self.settings.momentum
+        accepted, momentum = parameters_of(self.make), self.settings.momentum
         arguments: dict[str, Any] = {"lr": self.settings.lr}
         if "momentum" in accepted:
             arguments["momentum"] = momentum

@@ -78,7 +78,7 @@ class TrainerPlan:
     arguments: dict[str, Any]  # the Trainer's others
 
     @classmethod
-    def of(cls, settings: TrainSettings) -> "TrainerPlan":
+    def of(cls, settings: TrainSettings) -> TrainerPlan:
         config: dict[str, Any] = {"accelerator": "auto", "devices": 1} | settings.trainer
         wanted_precision = config.pop("precision", "auto")
         config = typed_arguments("trainer", lightning.Trainer, config)

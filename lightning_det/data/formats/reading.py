@@ -48,7 +48,7 @@ def read_lines(path: Path) -> list[str]:
 def number(value: Any, where: str) -> float:
     try:
         result = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         result = math.nan
     if not abs(result) < MAX_COORDINATE:
         raise UserError(f"{where}: '{str(value)[:40]}' is not a usable number.")

@@ -62,11 +62,11 @@ class Classes(NamedTuple):
     labels: dict[Path, Sequence[int]]  # for each folder of label files, the dataset's label of each class number
 
     @classmethod
-    def stated(cls, names: list[str], folders: Iterable[Path]) -> "Classes":
+    def stated(cls, names: list[str], folders: Iterable[Path]) -> Classes:
         return cls(names, dict.fromkeys(folders, range(len(names) or MOST_UNNAMED_CLASSES)))
 
     @classmethod
-    def from_files(cls, files: list[Path], folders: Iterable[Path]) -> "Classes":
+    def from_files(cls, files: list[Path], folders: Iterable[Path]) -> Classes:
         if not files:
             return cls.stated([], folders)
         lists = {folder: _list_for(folder, files) for folder in folders}

@@ -102,7 +102,7 @@ class Locator:
     inside_first: bool = False
 
     @classmethod
-    def of(cls, folder: Path, description: dict[str, Any]) -> "Locator":
+    def of(cls, folder: Path, description: dict[str, Any]) -> Locator:
         """`path` may start at the file, at the repository above it, or at a `datasets` folder beside either."""
         starts = [folder, folder / "datasets", folder.parent, *(above / "datasets" for above in folder.parents[:2])]
         stated, bases = description.get("path"), [folder, folder / "datasets"]

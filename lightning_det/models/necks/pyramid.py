@@ -71,7 +71,7 @@ class PyramidNeck(nn.Module):
     ) -> None:
         super().__init__()
         self.rejoin_reduced, self.skips = rejoin_reduced, skips
-        slots = list(map(fill_slot, _by_level("lateral_blocks", lateral_blocks, specs, None), specs))
+        slots = list(map(fill_slot, _by_level("lateral_blocks", lateral_blocks, specs, None), specs, strict=True))
         self.lateral_blocks = nn.ModuleList(block for block, _ in slots)
         sources = [spec.channels for _, spec in slots]
         own = []
