@@ -20,6 +20,7 @@ SCENE = draw_scene(np.random.default_rng(100))[0]
 HOST = """
 import gc, logging, signal, sys, threading, warnings
 import cv2, numpy, PIL.Image, torch
+import scipy.sparse  # which adds a warning filter when anyone imports it
 import lightning_det, lightning_det.host
 
 def state():

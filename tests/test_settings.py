@@ -151,3 +151,15 @@ def test_a_sweep_can_remove_a_setting_and_checks_its_file(cli):
         "sweeps/own.yaml", "# @package _global_\nsweep:\n  rows:\n    - {name: a, overides: [seed=1]}\n"
     )
     assert "overrides" in cli.refused("train", "-m", "+sweep=own", *folder, "dry_run=true")
+
+
+def test_ones_own_class_may_be_annotated_with_names_that_only_type_checkers_import(train, monkeypatch):
+    Path("typed_optimizer.py").write_text(
+        "import torch\n"
+        "class Plain(torch.optim.SGD):\n"
+        "    def __init__(self, params: NotImported, lr: float):\n"
+        "        super().__init__(params, lr)\n"
+    )
+    monkeypatch.syspath_prepend(".")
+    train("optimizer.name=typed_optimizer.Plain", "trainer.max_epochs=1", "output_dir=run")
+    assert read_json("run/run.json")["finished"]

@@ -50,6 +50,7 @@ def test_rows_are_skipped_reused_or_only_scored_unless_they_changed(cli, short):
     sweep = *own_sweep("{name: plain}", "{name: diou, overrides: [postprocess.nms=diou]}"), *TINY, *short
     assert states(cli("train", *sweep, "output_dir=first")) == ["train", "reuse"]
     plain, diou = (next(Path("first").glob(f"{name}-*")) for name in ("plain", "diou"))
+    assert "leaked" not in (plain / "job.log").read_text("utf-8")
     assert stored(diou, "best")["description"]["nms"] == "diou" != stored(plain, "best")["description"]["nms"]
     assert states(cli("train", *sweep, "output_dir=first")) == ["finished", "finished"]
     assert [row["name"] for row in report_rows("first")] == ["plain", "diou"]

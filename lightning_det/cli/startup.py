@@ -1,9 +1,16 @@
 """A faster start and exit for the commands that load PyTorch."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def _unfreeze_for_triton() -> None:
+    # Triton prints a page about leaks if its objects outlive the interpreter.
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 @contextmanager
@@ -22,3 +29,4 @@ def loading_libraries() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(_unfreeze_for_triton)

@@ -63,7 +63,7 @@ def grad_cam(
     # Logits, as a confident class's probability has no gradient left to tell it from the others.
     logits = prediction.class_logits[0] + (0 if prediction.objectness is None else prediction.objectness[0, :, None])
     gradients = torch.autograd.grad(logits[rows[chosen], labels[chosen]].sum(), features)
-    heat = np.zeros(batch.shape[2:], np.float32)
+    heat: np.ndarray = np.zeros(batch.shape[2:], np.float32)
     for x, gradient, grid in zip(features, gradients, prediction.grids, strict=True):
         weights = gradient if detection is not None else gradient.mean((2, 3), keepdim=True)
         # Centred features, or the map's constant part would tint the whole background.

@@ -5,7 +5,7 @@ it meets those again. The windows' middles are joined into whole maps, so the he
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -18,21 +18,22 @@ class _Cut(NamedTuple):
     width: int  # of a window
     margin: int
     step: int
-    count: int
+    windows: int
 
     @classmethod
     def of(cls, cells: int, window: int) -> _Cut:
         # A window's outer cells only give context, except at the frame's edge.
         margin = 1 if window > 2 else 0
         step = window - 2 * margin
-        return cls(cells, torch.sym_min(window, cells), margin, step, (cells + step - 1) // step)
+        width = cast(int, torch.sym_min(window, cells))  # an export leaves the frame's size free
+        return cls(cells, width, margin, step, (cells + step - 1) // step)
 
     def _starts(self, windows: Tensor) -> Tensor:
         return (windows * self.step - self.margin).clamp(0, self.cells - self.width)
 
     def taken(self, per_cell: int, device: torch.device) -> Tensor:
         """The frame's pixels that the windows hold, one window after the other."""
-        starts = self._starts(torch.arange(self.count, device=device)) * per_cell
+        starts = self._starts(torch.arange(self.windows, device=device)) * per_cell
         return (starts[:, None] + torch.arange(self.width * per_cell, device=device)).flatten()
 
     def kept(self, per_cell: int, device: torch.device) -> Tensor:
@@ -51,11 +52,11 @@ def features_in_windows(
     pixels = images.permute(0, 2, 3, 1)
     pixels = pixels.index_select(1, rows.taken(stride, device)).index_select(2, columns.taken(stride, device))
     size = rows.width * stride, columns.width * stride
-    windows = pixels.view(batch, rows.count, size[0], columns.count, size[1], colours).transpose(2, 3).flatten(0, 2)
+    windows = pixels.view(batch, rows.windows, size[0], columns.windows, size[1], colours).transpose(2, 3).flatten(0, 2)
     joined = []
     for x in features(windows.permute(0, 3, 1, 2)):
         per_cell = x.shape[2] // rows.width
-        x = x.permute(0, 2, 3, 1).unflatten(0, (batch, rows.count, columns.count)).transpose(2, 3)
+        x = x.permute(0, 2, 3, 1).unflatten(0, (batch, rows.windows, columns.windows)).transpose(2, 3)
         x = x.flatten(3, 4).flatten(1, 2)
         x = x.index_select(1, rows.kept(per_cell, device)).index_select(2, columns.kept(per_cell, device))
         joined.append(x.permute(0, 3, 1, 2))
