@@ -33,7 +33,7 @@ def _frames(size: int) -> Frames:
 
 def _batches(samples: FrameSamples, size: int, nearby: bool = False) -> Callable[[], tuple[torch.Tensor, Targets]]:
     requests = itertools.cycle(EpochSampler(len(samples), 0, lambda: (0, 0, True), nearby_batch_size=size * nearby))
-    return lambda: samples.collate([samples[next(requests)] for _ in range(size)])
+    return lambda: samples.collate(samples.__getitems__([next(requests) for _ in range(size)]))
 
 
 def _mosaics_on_one_core(frames: Frames, nearby: bool = False) -> Callable[[], Any]:
@@ -45,7 +45,7 @@ def _mosaics_on_one_core(frames: Frames, nearby: bool = False) -> Callable[[], A
 def _forget_pages(frames: Frames) -> None:
     """As if the file were far larger than the memory: none of it is in the page cache (Linux)."""
     assert frames.file
-    frames.memory = None
+    frames.memory = frames.mapping = None
     with frames.file.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     frames.cache_on_disk(math.inf)

@@ -1,5 +1,7 @@
 """The file of scaled frames: shared, never stale, and within its budget."""
 
+import itertools
+import mmap
 import os
 import pickle
 import shutil
@@ -16,8 +18,10 @@ from lightning_det.cli.main import main
 from lightning_det.data import frames
 from lightning_det.data.frames import Frames
 from lightning_det.data.images import write_image
+from lightning_det.data.sampler import EpochSampler
+from lightning_det.data.samples import CropSamples, FrameSamples
 from lightning_det.training.callbacks import waiting
-from tests.support import TINY, load
+from tests.support import TINY, load, settings_of
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -128,3 +132,33 @@ def test_a_run_that_waits_for_data_says_so_once(cache, remedy, cli, scenes, monk
     assert main([*words, "trainer.limit_val_batches=0"]) == 0
     printed = cli.capsys.readouterr().err
     assert printed.count("waits for data 100%") == 1 and remedy in printed
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_WILLNEED"), reason="needs madvise")
+@pytest.mark.parametrize("crops", [False, True])
+def test_a_batch_asks_ahead_for_each_byte_that_it_reads_and_not_for_whole_frames(crops, scenes, monkeypatch):
+    on_disk, augment = frames_of(scenes, 256), settings_of("augment.mixup=0.5", "augment.degrees=20").augment
+    samples = CropSamples(on_disk, 32, augment, False, 1) if crops else FrameSamples(on_disk, 128, augment)
+    stored = on_disk.memory
+    for seed in range(20):
+        requests = list(itertools.islice(EpochSampler(12, seed, lambda: (0, 0, True)), 2))
+        on_disk.memory = stored
+        expected = [samples[request].image for request in requests]
+        # A disk that delivers only what it is asked for.
+        on_disk.memory, asked = np.zeros_like(stored), []
+
+        def deliver(_, start, length, asked=asked):
+            on_disk.memory[start : start + length] = stored[start : start + length]
+            asked.append(length)
+
+        monkeypatch.setattr(on_disk, "mapping", SimpleNamespace(madvise=deliver))
+        np.testing.assert_array_equal([sample.image for sample in samples.__getitems__(requests)], expected)
+        assert not crops or max(asked) < on_disk.bytes_needed / 12 / 2
+
+
+def test_a_system_without_madvise_gives_the_same_batch(scenes, monkeypatch):
+    samples = FrameSamples(frames_of(scenes), 64, settings_of().augment)
+    requests = list(EpochSampler(12, 0, lambda: (0, 0, True)))
+    expected = [sample.image for sample in samples.__getitems__(requests)]
+    monkeypatch.delattr(mmap, "MADV_WILLNEED", raising=False)
+    np.testing.assert_array_equal([sample.image for sample in samples.__getitems__(requests)], expected)

@@ -1,5 +1,6 @@
 """Training images at the scale that the network sees: decoded on demand, held in memory, or mapped from a file."""
 
+import mmap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,13 +29,14 @@ class Frames:
         self.starts = np.r_[0, np.cumsum(self.sizes.prod(1) * 3)]
         self.memory: np.ndarray | None = None  # all frames, one after the other
         self.file: Path | None = None  # if `memory` maps one
+        self.mapping: mmap.mmap | None = None
         # Without those, each process keeps this many of the frames that it decoded last.
         self.recent_limit = 0
         self.recent: dict[int, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned process maps the file itself."""
-        return self.__dict__ | {"memory": None} if self.file else self.__dict__
+        return self.__dict__ | {"memory": None, "mapping": None} if self.file else self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -42,9 +44,10 @@ class Frames:
 
     def _map_file(self) -> None:
         # Another run may have made room for its own frames. Decoding gives the same pixels.
-        with suppress(FileNotFoundError):
-            if self.file:
-                self.memory = np.asarray(np.memmap(self.file, np.uint8, "r"))
+        if self.file:
+            with suppress(FileNotFoundError), self.file.open("rb") as file:
+                self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self.memory = np.frombuffer(self.mapping, np.uint8)
 
     @property
     def bytes_needed(self) -> int:
@@ -75,6 +78,13 @@ class Frames:
         if provide(file, self.bytes_needed, self._decode_all(), budget):
             self.file = file
             self._map_file()
+
+    def read_ahead(self, index: int, top: int, bottom: int) -> None:
+        """Has the disk start on these rows of a frame, and doesn't wait for it. Windows takes no such advice."""
+        if self.mapping and top < bottom and hasattr(mmap, "MADV_WILLNEED"):
+            start, end = (int(self.starts[index] + row * self.sizes[index, 0] * 3) for row in (top, bottom))
+            start -= start % mmap.PAGESIZE
+            self.mapping.madvise(mmap.MADV_WILLNEED, start, end - start)
 
     def pixels(self, index: int) -> np.ndarray:
         if self.memory is None:

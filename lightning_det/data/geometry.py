@@ -49,6 +49,13 @@ def _within(boxes: np.ndarray, limit: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(boxes, limit[[0, 1, 0, 1]]), limit[[2, 3, 2, 3]])
 
 
+def rows_in_view(placement: Placement, size: int) -> tuple[int, int]:
+    """The frame's rows that a sample of `size` pixels is drawn from: the first, and one past the last."""
+    _, top, _, bottom = transform_boxes(np.array([[0, 0, size, size]]), np.linalg.inv(placement.matrix))[0]
+    # A row more on either side, for the interpolation.
+    return int(max(top - 1, placement.window[1])), int(min(bottom + 2, placement.window[3]))
+
+
 def _draw(canvas: np.ndarray, frames: Frames, placement: Placement) -> bool:
     """False if none of the frame shows; it is then never decoded."""
     frame, matrix, window = placement

@@ -1,17 +1,33 @@
 """Augmented training samples. Each is a function of its request alone, whichever worker makes it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from lightning_det.data.colour import Transforms
 from lightning_det.data.frames import Frames
-from lightning_det.data.geometry import Placement, Sample, compose, rotation_and_shear, scaling, translation
+from lightning_det.data.geometry import (
+    Placement,
+    Sample,
+    compose,
+    rotation_and_shear,
+    rows_in_view,
+    scaling,
+    translation,
+)
 from lightning_det.data.sampler import SampleRequest
 from lightning_det.settings.training import AugmentSettings
 from lightning_det.structures import IGNORE_MASK_STRIDE, Targets
+
+
+class _Plan(NamedTuple):
+    """Where a sample's frames go, which is known before any pixel is read."""
+
+    placements: list[Placement]
+    mixed_in: list[Placement]  # mixup's second picture, or empty
+    rng: np.random.Generator  # for the draws that remain
 
 
 class FrameSamples(torch.utils.data.Dataset[Sample]):
@@ -32,21 +48,40 @@ class FrameSamples(torch.utils.data.Dataset[Sample]):
         return len(self.frames.split)
 
     def __getitem__(self, request: SampleRequest) -> Sample:
+        return self._draw(self._plan(request))
+
+    def __getitems__(self, requests: Sequence[SampleRequest]) -> list[Sample]:
+        """A DataLoader's batch. The disk fetches the later samples' pixels while the earlier ones are drawn."""
+        plans = [self._plan(request) for request in requests]
+        if self.frames.file:
+            for plan in plans:
+                for placement in [*plan.placements, *plan.mixed_in]:
+                    self.frames.read_ahead(placement.frame, *rows_in_view(placement, self.size))
+        return [self._draw(plan) for plan in plans]
+
+    def _plan(self, request: SampleRequest) -> _Plan:
         rng = np.random.default_rng([request.seed, request.epoch, request.sample])
-        sample = self._compose(request, rng)
+        placements, mixed_in = self._lay_out(request, rng), []
         if request.mosaic and rng.random() < self.augment.mixup:
-            other = self._compose(request._replace(sample=self._partners(request, 1, rng)[0]), rng)
-            share = rng.beta(32, 32)
+            mixed_in = self._lay_out(request._replace(sample=self._partners(request, 1, rng)[0]), rng)
+        return _Plan(placements, mixed_in, rng)
+
+    def _draw(self, plan: _Plan) -> Sample:
+        sample = self._compose(plan.placements)
+        if plan.mixed_in:
+            other, share = self._compose(plan.mixed_in), plan.rng.beta(32, 32)
             blend = (sample.image * np.float32(share) + other.image * np.float32(1 - share)).round().astype(np.uint8)
             sample = Sample(blend, *(np.concatenate(pair) for pair in zip(sample[1:], other[1:], strict=True)))
-        return self.transforms(sample, rng)
+        return self.transforms(sample, plan.rng)
 
     def _partners(self, request: SampleRequest, count: int, rng: np.random.Generator) -> list[int]:
         return rng.choice(len(self) if request.partners is None else request.partners, count).tolist()
 
-    def _compose(self, request: SampleRequest, rng: np.random.Generator) -> Sample:
+    def _lay_out(self, request: SampleRequest, rng: np.random.Generator) -> list[Placement]:
         mosaic = request.mosaic and rng.random() < self.augment.mosaic
-        placements = self._place([request.sample, *self._partners(request, 3 if mosaic else 0, rng)], rng)
+        return self._place([request.sample, *self._partners(request, 3 if mosaic else 0, rng)], rng)
+
+    def _compose(self, placements: list[Placement]) -> Sample:
         return compose(self.frames, placements, self.size, self.augment.min_side, self.augment.min_visible)
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
