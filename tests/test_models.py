@@ -181,6 +181,22 @@ def test_timm_backbones_train_with_their_own_normalisation(name):
     torch.testing.assert_close(detector.eval().backbone(images), list(detector.backbone.body(normalised)))
 
 
+@pytest.mark.parametrize(
+    ("name", "folds"),
+    [("mobilenetv3_large_100", True), ("efficientnet_b0", True), ("efficientnetv2_rw_t", True), ("resnetv2_18", False)],
+)
+def test_fusing_a_timm_backbone_folds_only_what_it_can(name, folds):
+    detector, images = (
+        disturb(detector_of("model/backbone=timm", f"model.backbone.name={name}")),
+        torch.rand(1, 3, 64, 96),
+    )
+    fused = detector.fused().backbone
+    assert any(isinstance(layer, torch.nn.BatchNorm2d) for layer in fused.modules()) != folds
+    with torch.no_grad():
+        for found, expected in zip(fused(images), detector.backbone(images), strict=True):
+            assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
 def test_a_shortened_timm_backbone_gives_timms_features_and_keeps_its_frozen_layers():
     backbone, images = detector_of("+experiment=aerial_pretrained").backbone, torch.rand(2, 3, 64, 64)
     plain = timm.create_model("mobilenetv3_large_100", features_only=True, out_indices=[2, 3]).eval()

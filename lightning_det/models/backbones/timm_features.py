@@ -1,5 +1,6 @@
 """Any timm model that gives a feature pyramid."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,8 +10,10 @@ from torch import Tensor, nn
 
 from lightning_det.errors import UserError, require_range, suggestion
 from lightning_det.models.backbones.local_excitation import localise_excitation
-from lightning_det.models.blocks.conv import speed_up_convolutions
+from lightning_det.models.blocks.conv import FastConv2d, speed_up_convolutions
 from lightning_det.structures import FeatureSpec
+
+_EFFICIENTNET_FAMILY = ("timm.models._efficientnet_blocks", "timm.models.efficientnet", "timm.models.mobilenetv3")
 
 
 def _parameters_in_use(body: nn.Module) -> set[str]:
@@ -113,6 +116,18 @@ class TimmBackbone(nn.Module):
         for key in self.frozen:
             self.body.get_submodule(key.rpartition(".")[0]).training = False
         return self
+
+    def fuse(self) -> None:
+        """In MobileNets and EfficientNets, a convolution feeds only the BatchNorm that is listed after it."""
+        from timm.layers import BatchNormAct2d
+
+        for block in list(self.body.modules()):
+            if type(block).__module__ not in _EFFICIENTNET_FAMILY:
+                continue
+            for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(block.named_children())):
+                if type(conv) is FastConv2d and type(norm) in (BatchNormAct2d, nn.BatchNorm2d):
+                    setattr(block, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    setattr(block, norm_name, getattr(norm, "act", nn.Identity()))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features = self.body((images - self.mean) / self.std)
