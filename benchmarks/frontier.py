@@ -59,13 +59,15 @@ def measure(root: Path, reference: Path, work: Path, repeats: int) -> list[Point
 def draw(points: list[Point], path: Path) -> None:
     with chart(path, (6.4, 3.4)) as axes:
         for series in dict.fromkeys(point.series for point in points):
-            own = [(point.milliseconds, point.ap50) for point in points if point.series == series]
-            axes.plot(*zip(*own, strict=True), "o-", label=series)
-        for point in points:
-            axes.annotate(point.label, (point.milliseconds, point.ap50), xytext=(5, -11), textcoords="offset points")
+            own = [point for point in points if point.series == series]
+            axes.plot([point.milliseconds for point in own], [point.ap50 for point in own], "o-", label=series)
+            # A lone point lies above the others' lines.
+            offset = (5, -11) if len(own) > 1 else (-16, 7)
+            for point in own:
+                axes.annotate(point.label, (point.milliseconds, point.ap50), xytext=offset, textcoords="offset points")
         axes.margins(0.15)
         axes.set(xlabel="Milliseconds a frame, on the CPU", ylabel="AP50 on VisDrone val (coco)")
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.25 * max(point.milliseconds for point in points))
         axes.legend(loc="lower right")
 
 
