@@ -24,6 +24,7 @@ _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
 \usepackage{amssymb}
 \setlength{\belowcaptionskip}{4pt}
+\sloppy
 \begin{document}"""
 
 
