@@ -88,6 +88,11 @@ def own_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def root(tmp_path):
+    return tmp_path / "cars"
+
+
+@pytest.fixture
 def short(scenes):
     return [f"data.root={scenes}", "trainer.max_epochs=1"]
 

@@ -11,6 +11,8 @@ from lightning_det.data.loading import SPLITS, load_dataset
 WIDTH, HEIGHT = 160, 120
 BOXES = [[20, 30, 60, 60], [80, 90, 120, 120]]
 YOLO_ROWS = "0 0.25 0.375 0.25 0.25\n1 0.625 0.875 0.25 0.25\n"
+NAMES = "names: [car, van]\n"
+THREE_SPLITS = {"train": "abc", "val": "de", "test": "f"}
 
 
 def landscape(seed, width=WIDTH, height=HEIGHT):
@@ -85,3 +87,10 @@ def findings(dataset):
 def class_of_each_box(dataset, split="train"):
     rows = dataset.splits[split]
     return [dataset.class_names[label] for label in rows.labels[~rows.ignored]]
+
+
+def assert_clean(dataset, format, splits):
+    assert (dataset.format, stems(dataset), findings(dataset)) == (format, splits, [])
+    assert dataset.class_names == ["car", "van"]
+    for image in (image for split in dataset.splits.values() for image in split):
+        assert image.boxes.tolist() == BOXES and image.labels.tolist() == [0, 1]

@@ -17,11 +17,6 @@ from tests.datasets import YOLO_ROWS, coco_file, landscape, picture, write
 START = datetime(2024, 5, 1, 10)
 
 
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "cars"
-
-
 def add(root, name, pixels=None, rows=YOLO_ROWS, **options):
     picture(root / "images" / name, pixels, **options)
     write((root / "labels" / name).with_suffix(".txt"), rows)
