@@ -5,7 +5,7 @@ sweep:
     split: val
   overrides: [model.window=auto]
   rows:
-    - name: "YOLOv5s"
+    - name: "YOLOv5"
       overrides: ["+experiment=yolov5s"]
       published: {precision: 44.5, recall: 34.2, ap50: 33.5, ap: 17.4, gflops: 15.8}
     - name: "+P2"

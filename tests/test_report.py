@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from lightning_det.reports.comparison import group_rows
 from lightning_det.reports.comparison_plots import PLOTS
 from lightning_det.reports.evaluation import write_evaluation
-from lightning_det.reports.notes import notes_of
+from lightning_det.reports.notes import departure_note, notes_of
 from lightning_det.reports.tables import tables_of
 from tests.support import STORED_RUN, read_json
 from tests.test_bootstrap import scenes_and_detections
@@ -95,10 +95,38 @@ def test_published_figures_are_marked_and_departures_told(report):
         "Published (test)",
         "KPE (published only)",
         "512 train images instead of 6471",
-        "data.image_size=128 instead of 640",
+        "128 px input instead of 640 px input",
     ):
         assert text in report["html"]
     assert report["html"].count("data:image/png;base64") == 3 and "://" not in report["html"]
+
+
+@pytest.mark.parametrize(
+    ("differences", "told"),
+    [
+        (
+            {"trainer.max_epochs": (None, 200), "trainer.max_steps": (3000, None), "data.crop_size": (192, None)},
+            "3000 steps instead of 200 epochs; 192 px crops instead of whole frames",
+        ),
+        (
+            {"trainer.max_epochs": (50, 200), "trainer.max_time": ("00:00:10:00", None), "data.batch_size": (4, 8)},
+            "50 epochs or a time of 00:00:10:00 instead of 200 epochs; batches of 4 instead of batches of 8",
+        ),
+        (
+            {"model.scale": ("n", "s"), "model.width": (0.25, 0.5), "model.neck.width": (0.25, 0.5)},
+            "scale n instead of scale s",
+        ),
+        ({"model.width": (0.25, 0.5), "model.neck.width": (0.25, 0.5)}, "model.width=0.25 instead of 0.5"),
+        (
+            {"trainer.check_val_every_n_epoch": (5, None)},
+            "validation at the end and every 5 epochs instead of validation every epoch",
+        ),
+    ],
+)
+def test_departures_from_a_paper_are_told_in_words(differences, told):
+    differences = {key: {"ours": ours, "row": theirs} for key, (ours, theirs) in differences.items()}
+    note = departure_note(group_rows([fake_run("base", 0, 0, 30, differences=differences)]))
+    assert note.endswith(f"val images instead of 548; {told}.")
 
 
 def test_users_text_stays_text(report):

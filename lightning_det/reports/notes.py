@@ -2,11 +2,56 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from lightning_det.reports.comparison import Row
 
 FULL_VISDRONE = {"train": 6471, "val": 548}
+# These follow from settings that the note tells, or leave the training as it is.
+UNTOLD = (
+    "sizing.least_crop",
+    "sizing.crop",
+    "spot_checks.count",
+    "data.format",
+    "data.train_images",
+    "data.val_images",
+    "model.window",
+)
+# The note goes into captions, so the settings that runs change most often have words for their values.
+PHRASES: dict[str, Callable[[Any], str]] = {
+    "model.scale": lambda scale: f"scale {scale}",
+    "data.batch_size": lambda size: f"batches of {size}",
+    "data.image_size": lambda size: f"{size} px input",
+    "data.crop_size": lambda size: f"{size} px crops" if size else "whole frames",
+    "trainer.check_val_every_n_epoch": lambda count: (
+        "validation every epoch" if count in (None, 1) else f"validation at the end and every {count} epochs"
+    ),
+}
+LIMITS = {"trainer.max_epochs": "{} epochs", "trainer.max_steps": "{} steps", "trainer.max_time": "a time of {}"}
+
+
+def _as_typed(value: Any) -> str:
+    return json.dumps(value).replace('"', "")
+
+
+def _changed_setting(key: str, ours: Any, theirs: Any) -> str:
+    if phrase := PHRASES.get(key):
+        return f"{phrase(ours)} instead of {phrase(theirs)}"
+    return f"{key}={_as_typed(ours)} instead of {_as_typed(theirs)}"
+
+
+def _follows_scale(key: str, changes: Mapping[str, Any]) -> bool:
+    """The stages' widths and depths follow the model's, and those follow its scale."""
+    if key in ("model.width", "model.depth"):
+        return "model.scale" in changes
+    return key.endswith((".width", ".depth"))
+
+
+def _length(trainer: Mapping[str, Any], changes: Mapping[str, Any], side: str) -> str:
+    """The limits of the run (`ours`), or of the sweep file's (`row`)."""
+    limits = {key: changes[key][side] if key in changes else trainer.get(key.partition(".")[2]) for key in LIMITS}
+    return " or ".join(LIMITS[key].format(limit) for key, limit in limits.items() if limit not in (None, -1))
 
 
 def _departures(row: Row) -> list[str]:
@@ -20,27 +65,18 @@ def _departures(row: Row) -> list[str]:
     ]
     if (ranks := row.first.record["ranks"]) > 1:
         found.append(f"{ranks} devices instead of 1")
-    told = (
-        "sizing.least_crop",
-        "sizing.crop",
-        "spot_checks.count",
-        "data.format",
-        "data.train_images",
-        "data.val_images",
-        "model.window",
-        "model.width",
-        "model.depth",
-    )
-    changes = {
-        key: change for key, change in changes.items() if key not in told and not key.endswith((".width", ".depth"))
-    }
+    if changes.keys() & LIMITS:
+        ours, theirs = (_length(row.first.config["trainer"], changes, side) for side in ("ours", "row"))
+        found.append(f"{ours} instead of {theirs}")
+    keys = [key for key in changes if key not in (*UNTOLD, *LIMITS) and not _follows_scale(key, changes)]
     # Another recipe changes whole sections, and listing their every value would bury the rest.
-    sections = Counter(key.partition(".")[0] for key in changes)
+    sections = Counter(key.partition(".")[0] for key in keys)
     rewritten = [name for name in ("optimizer", "schedule", "augment") if sections[name] > 2]
-    for key, change in changes.items():
-        if key.partition(".")[0] not in rewritten:
-            ours, theirs = (json.dumps(change[side]).replace('"', "") for side in ("ours", "row"))
-            found.append(f"{key}={ours} instead of {theirs}")
+    found += [
+        _changed_setting(key, changes[key]["ours"], changes[key]["row"])
+        for key in keys
+        if key.partition(".")[0] not in rewritten
+    ]
     return found + [f"other {name} settings" for name in rewritten]
 
 
