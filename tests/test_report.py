@@ -89,6 +89,11 @@ def test_changes_carry_welchs_interval_or_say_one_seed(report):
     assert float(rows[1]["val_coco_ap50_change_margin"]) == pytest.approx((high - low) / 2, abs=1e-3)
 
 
+def test_a_change_that_rounds_to_zero_has_no_minus():
+    changes = tables_in(fake_run("base", 0, 0, 30), fake_run("same", 1, 0, 29.98))["changes-val"]
+    assert changes["AP50 Change"] == ["+0.0"]
+
+
 def test_published_figures_are_marked_and_departures_told(report):
     for text in (
         "Ours (val)",

@@ -36,7 +36,7 @@ def _change(row: Row, split: str, key: str) -> Change:
 
 
 def _columns(changes: Sequence[Change], group: str) -> list[Column]:
-    differences = [Cell() if item.difference is None else Cell(f"{item.difference:+.1f}") for item in changes]
+    differences = [Cell() if item.difference is None else Cell(f"{item.difference:+z.1f}") for item in changes]
     return [
         Column("Change", differences, group),
         Column("Sequences", [item.interval(item.over_sequences) for item in changes], group),
